@@ -1,0 +1,3 @@
+from pginterlock.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The interlock command. Each subcommand imports only what it uses."""

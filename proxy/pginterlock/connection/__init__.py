@@ -1,0 +1,1 @@
+"""One client and its backend: login, relay and transaction state."""

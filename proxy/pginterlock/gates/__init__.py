@@ -1,0 +1,1 @@
+"""The path of a write: text, estimate, hold, run, measure, commit."""

@@ -1,0 +1,31 @@
+"""What the operator decides about an agent, and about all of them."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True, slots=True)
+class Agent:
+    name: str
+    transactions: Literal["require", "wrap"] = "require"
+    # Ceilings in milliseconds, by the name of the Postgres setting.
+    timeouts: tuple[tuple[str, int], ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    statement_bytes: int = 64 * 1024 * 1024
+    statements_per_query: int = 10_000
+    prepared_statements: int = 10_000  # per connection; portals and savepoints have the same limit
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    observe: bool = False
+    hold_wait: float = 20.0
+    probe_timeout: float = 2.0
+    catalog_ttl: float = 5.0
+    caches: bool = True  # off: every statement is parsed, resolved and judged afresh
+    trace: bool = False
+    system_identifier: str | None = None  # refuse any other cluster
+    limits: Limits = Limits()

@@ -1,0 +1,1 @@
+"""Tickets, approvals, grants and notifications."""

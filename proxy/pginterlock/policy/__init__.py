@@ -1,0 +1,1 @@
+"""Rules in YAML and CEL: facts in, verdict out."""

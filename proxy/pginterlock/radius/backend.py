@@ -1,0 +1,50 @@
+"""All that the gates may do with a backend."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+Row = tuple[str | None, ...]
+
+
+class Bound(NamedTuple):
+    """A statement's parameters, exactly as its client sent them."""
+
+    types: tuple[int, ...] = ()  # OIDs; 0 or missing where the client left the type to Postgres
+    formats: tuple[int, ...] = ()  # one per value: 0 text, 1 binary
+    values: tuple[bytes | None, ...] = ()
+
+
+NO_VALUES = Bound()
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    columns: tuple[str, ...]
+    rows: list[Row]
+
+
+class BackendError(Exception):
+    """An error from Postgres. `fields` is keyed by the protocol's letters: C is the SQLSTATE, M the message."""
+
+    def __init__(self, fields: dict[str, str]) -> None:
+        super().__init__(fields.get("M", ""))
+        self.fields = fields
+
+    @property
+    def sqlstate(self) -> str:
+        return self.fields.get("C", "XX000")
+
+
+class ProbeError(BackendError):
+    """A probe failed and was rolled back. The client's transaction is as it was."""
+
+
+class Backend(Protocol):
+    async def ask(self, sql: str, *arguments: str | None) -> list[Row]:
+        """Run the proxy's own SQL. A BackendError has aborted the client's transaction."""
+
+    async def probe(self, sql: str, bound: Bound = NO_VALUES, *, timeout: float) -> Answer:
+        """Run SQL that holds the agent's text: read-only, for `timeout` seconds at most, and rolled back."""
+
+    async def parameter_types(self, sql: str, bound: Bound, *, timeout: float) -> tuple[int, ...]:
+        """Have Postgres analyse a statement without running it, as a probe, and name its parameters' types."""

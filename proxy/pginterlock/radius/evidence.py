@@ -1,0 +1,72 @@
+"""What an approver is shown. A ticket stores `dataclasses.asdict(Evidence)`, so these field names are a format."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+MASK = "********"
+
+
+@dataclass(frozen=True, slots=True)
+class RowCount:
+    table: str  # schema-qualified; a partition is reported under its root
+    operation: str  # "insert", "update", "delete", "truncate", "drop", "rewrite" or "alter"
+    rows: int | None  # None: unknown, which is never zero
+    basis: Literal["estimated", "counted", "measured"]
+    total: int | None = None  # rows in the table before the change
+    total_basis: Literal["estimated", "counted"] = "estimated"
+    via: str | None = None  # the table whose foreign key carries the change here
+    note: str | None = None  # why the count is unknown, or what else a reader must know
+
+
+@dataclass(frozen=True, slots=True)
+class Preview:
+    """Up to 10 rows. `after` pairs with `before`; it is None for a DELETE, or where it cannot be worked out."""
+
+    table: str
+    columns: list[str]
+    before: list[list[str | None]]
+    after: list[list[str | None]] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Lock:
+    table: str
+    mode: str
+    blocks: str  # in words: "reads and writes"
+    size: str | None = None  # of the table, as pg_size_pretty() prints it
+
+
+@dataclass(frozen=True, slots=True)
+class Premise:
+    """A figure that tests the reason for a statement, beside the limit at which it would matter."""
+
+    subject: str
+    measure: str
+    value: int
+    limit: int
+    limit_name: str
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """Consecutive statements of one shape. `sql` is the first of them, masked."""
+
+    sql: str
+    count: int = 1
+    rows: int | None = None
+    values: list[str | None] = field(default_factory=list)
+    error: str | None = None
+
+
+@dataclass(slots=True)
+class Evidence:
+    counts: list[RowCount] = field(default_factory=list)  # an approval's ceilings are these
+    values: list[str | None] = field(default_factory=list)  # the held statement's parameters, masked
+    previews: list[Preview] = field(default_factory=list)
+    transaction: list[Step] = field(default_factory=list)  # what ran before the held statement
+    earlier: list[Step] = field(default_factory=list)  # the agent's recent failures, and the write that it now widens
+    locks: list[Lock] = field(default_factory=list)
+    premises: list[Premise] = field(default_factory=list)
+    cost: float | None = None
+    purpose: str | None = None  # the agent's own comment: a claim, not a measurement
+    undo: str | None = None  # why undo will not be available; None if it will be

@@ -1,0 +1,1 @@
+"""The signed chain of what happened, the WAL recorder, and undo."""

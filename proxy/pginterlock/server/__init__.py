@@ -1,0 +1,1 @@
+"""Listeners, TLS, cancel, metrics and configuration."""

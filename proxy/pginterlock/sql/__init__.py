@@ -1,0 +1,1 @@
+"""Text to facts. The only package that imports a SQL parser."""

@@ -1,0 +1,1 @@
+"""Durable state, in SQLite or Postgres. Never used on the event loop's thread."""
