@@ -1,0 +1,170 @@
+"""What a client sends once it has logged in. Strings stay bytes: only the connection knows their encoding."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from pginterlock.wire import framing
+from pginterlock.wire.framing import ProtocolError, Reader, array, frame, string
+
+STATEMENT = b"S"
+PORTAL = b"P"
+
+
+@dataclass(frozen=True, slots=True)
+class Query:
+    text: bytes
+
+    def encode(self) -> bytes:
+        return frame(b"Q", string(self.text))
+
+
+@dataclass(frozen=True, slots=True)
+class Parse:
+    name: bytes
+    text: bytes
+    types: tuple[int, ...] = ()
+
+    def encode(self) -> bytes:
+        return frame(b"P", string(self.name) + string(self.text) + array("I", self.types))
+
+
+@dataclass(frozen=True, slots=True)
+class Bind:
+    portal: bytes
+    statement: bytes
+    formats: tuple[int, ...] = ()
+    values: tuple[bytes | None, ...] = ()
+    result_formats: tuple[int, ...] = ()
+
+    def encode(self) -> bytes:
+        names = string(self.portal) + string(self.statement)
+        parameters = array("h", self.formats) + framing.values(self.values)
+        return frame(b"B", names + parameters + array("h", self.result_formats))
+
+
+@dataclass(frozen=True, slots=True)
+class Describe:
+    kind: bytes  # STATEMENT or PORTAL
+    name: bytes
+
+    def encode(self) -> bytes:
+        return frame(b"D", self.kind + string(self.name))
+
+
+@dataclass(frozen=True, slots=True)
+class Execute:
+    portal: bytes
+    max_rows: int = 0
+
+    def encode(self) -> bytes:
+        return frame(b"E", string(self.portal) + self.max_rows.to_bytes(4, signed=True))
+
+
+@dataclass(frozen=True, slots=True)
+class Close:
+    kind: bytes  # STATEMENT or PORTAL
+    name: bytes
+
+    def encode(self) -> bytes:
+        return frame(b"C", self.kind + string(self.name))
+
+
+@dataclass(frozen=True, slots=True)
+class Flush:
+    def encode(self) -> bytes:
+        return b"H\0\0\0\4"
+
+
+@dataclass(frozen=True, slots=True)
+class Sync:
+    def encode(self) -> bytes:
+        return b"S\0\0\0\4"
+
+
+@dataclass(frozen=True, slots=True)
+class Terminate:
+    def encode(self) -> bytes:
+        return b"X\0\0\0\4"
+
+
+@dataclass(frozen=True, slots=True)
+class CopyData:
+    data: bytes
+
+    def encode(self) -> bytes:
+        return frame(b"d", self.data)
+
+
+@dataclass(frozen=True, slots=True)
+class CopyDone:
+    def encode(self) -> bytes:
+        return b"c\0\0\0\4"
+
+
+@dataclass(frozen=True, slots=True)
+class CopyFail:
+    message: bytes
+
+    def encode(self) -> bytes:
+        return frame(b"f", string(self.message))
+
+
+@dataclass(frozen=True, slots=True)
+class FunctionCall:
+    oid: int
+    formats: tuple[int, ...] = ()
+    values: tuple[bytes | None, ...] = ()
+    result_format: int = 0
+
+    def encode(self) -> bytes:
+        arguments = array("h", self.formats) + framing.values(self.values)
+        return frame(b"F", self.oid.to_bytes(4) + arguments + self.result_format.to_bytes(2, signed=True))
+
+
+Message = (
+    Query
+    | Parse
+    | Bind
+    | Describe
+    | Execute
+    | Close
+    | Flush
+    | Sync
+    | Terminate
+    | CopyData
+    | CopyDone
+    | CopyFail
+    | FunctionCall
+)
+
+_DECODERS: dict[int, Callable[[Reader], Message]] = {
+    ord("Q"): lambda r: Query(r.string()),
+    ord("P"): lambda r: Parse(r.string(), r.string(), r.array("I")),
+    ord("B"): lambda r: Bind(r.string(), r.string(), r.array("h"), r.values(), r.array("h")),
+    ord("D"): lambda r: Describe(_target(r), r.string()),
+    ord("E"): lambda r: Execute(r.string(), r.signed(4)),
+    ord("C"): lambda r: Close(_target(r), r.string()),
+    ord("H"): lambda r: Flush(),
+    ord("S"): lambda r: Sync(),
+    ord("X"): lambda r: Terminate(),
+    ord("d"): lambda r: CopyData(r.rest()),
+    ord("c"): lambda r: CopyDone(),
+    ord("f"): lambda r: CopyFail(r.string()),
+    ord("F"): lambda r: FunctionCall(r.unsigned(4), r.array("h"), r.values(), r.signed(2)),
+}
+
+
+def _target(reader: Reader) -> bytes:
+    kind = reader.take(1)
+    if kind not in (STATEMENT, PORTAL):
+        raise ProtocolError(f"invalid Describe or Close subtype {kind[0]}")
+    return kind
+
+
+def decode(kind: int, body: bytes) -> Message:
+    if (decoder := _DECODERS.get(kind)) is None:
+        raise ProtocolError(f"invalid frontend message type {kind}")
+    reader = Reader(body)
+    message = decoder(reader)
+    reader.finish()
+    return message
