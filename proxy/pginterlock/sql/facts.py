@@ -19,7 +19,7 @@ class Effect(StrEnum):
     """What a statement needs from the proxy, whatever the rules say about it."""
 
     READ = "read"  # SELECT, SHOW, FETCH, DECLARE, COPY TO, EXPLAIN without ANALYZE
-    SESSION = "session"  # SET, RESET, DISCARD, PREPARE, DEALLOCATE, LISTEN, NOTIFY, CLOSE, LOCK, ANALYZE
+    SESSION = "session"  # SET, RESET, DISCARD, PREPARE, EXECUTE, DEALLOCATE, LISTEN, NOTIFY, CLOSE, LOCK, ANALYZE
     CONTROL = "control"  # see Control
     WRITE = "write"  # INSERT, UPDATE, DELETE, MERGE, COPY FROM, wherever they nest
     SCHEMA = "schema"  # DDL, TRUNCATE, SELECT INTO, GRANT, and whatever is not recognised
@@ -96,6 +96,7 @@ class Alteration:
     lock: str | None = None  # the table lock that it takes, as pg_locks spells it
     temporary: bool = False
     cascade: bool = False
+    name: str | None = None  # of a schema, extension or other object whose name has one part
 
 
 @dataclass(frozen=True, slots=True)

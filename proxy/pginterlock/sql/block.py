@@ -1,0 +1,123 @@
+"""The SQL inside a DO block."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from pginterlock.sql.facts import SqlError
+from pginterlock.sql.parser import Node, Token, parse, parse_block, scan
+from pginterlock.sql.tree import BUILTIN_TYPES, constant, descend, options
+
+_MAX_BLOCK_NESTING = 8
+_MAX_OPENERS = 5_000
+_OPENERS = frozenset({"BEGIN_P", "IF_P", "CASE", "FOR"})
+_ASSIGNMENTS = (3, 4, 5)  # RawParseMode
+_DYNAMIC = {
+    "PLpgSQL_stmt_dynexecute": "query",
+    "PLpgSQL_stmt_dynfors": "query",
+    "PLpgSQL_stmt_open": "dynquery",
+    "PLpgSQL_stmt_return_query": "dynquery",
+}
+
+
+@dataclass
+class Block:
+    statements: list[Node] = field(default_factory=list)  # those of nested blocks too; an expression is a SELECT
+    hazards: set[str] = field(default_factory=set)
+
+
+def read_block(node: Node) -> Block:
+    block = Block()
+    _read(node, block, 0)
+    return block
+
+
+def _read(node: Node, block: Block, depth: int) -> None:
+    given = options(node["args"])
+    if "language" in given and constant(given["language"] or {}) != "plpgsql":
+        block.hazards.add("foreign_language")
+        return
+    try:
+        if depth > _MAX_BLOCK_NESTING:
+            raise SqlError("DO blocks are nested too deeply")
+        for text in _texts(constant(given.get("as") or {}) or "", block):
+            for raw in parse(text):
+                if "DoStmt" in raw["stmt"]:
+                    _read(raw["stmt"]["DoStmt"], block, depth + 1)
+                else:
+                    block.statements.append(raw["stmt"])
+    except SqlError:
+        block.hazards.add("dynamic_sql")
+
+
+def _texts(body: str, block: Block) -> Iterator[str]:
+    tokens = scan(body)
+    if (
+        sum(token.kind in _OPENERS or body[token.start : token.end].lower() == "loop" for token in tokens)
+        > _MAX_OPENERS
+    ):
+        raise SqlError("the block is too large")  # the library prints its tree with unchecked recursion
+    declarations = list(_declarations(tokens))
+    # The tree leaves out the initial value of a record variable.
+    for declaration in declarations:
+        if (value := _value_start(declaration)) < len(declaration):
+            yield "SELECT " + body[declaration[value].end : declaration[-1].end]
+    try:
+        tree = parse_block(body)
+    except SqlError:
+        tree = parse_block(_with_plain_types(body, declarations))
+    for kind, fields in descend(tree):
+        if kind == "PLpgSQL_expr":
+            yield _as_statement(fields)
+        elif kind in _DYNAMIC and _DYNAMIC[kind] in fields:
+            query = parse(_as_statement(fields[_DYNAMIC[kind]]["PLpgSQL_expr"]))[0]["stmt"]["SelectStmt"]
+            targets = query.get("targetList", [])
+            text = constant(targets[0]["ResTarget"]["val"]) if len(targets) == 1 else None
+            if text is None:
+                block.hazards.add("dynamic_sql")
+            else:
+                yield text
+
+
+def _as_statement(expression: Node) -> str:
+    text: str = expression["query"]
+    mode = expression.get("parseMode", 0)
+    if mode in _ASSIGNMENTS:
+        depth = 0
+        for token in scan(text):
+            depth += (token.kind == "[") - (token.kind == "]")
+            if depth == 0 and token.kind in ("COLON_EQUALS", "="):
+                return f"SELECT {text[: token.start]}\n, {text[token.end :]}"
+    return f"SELECT {text}" if mode else text
+
+
+def _declarations(tokens: list[Token]) -> Iterator[list[Token]]:
+    """The tokens of each variable's declaration. Cursors are left out."""
+    current: list[Token] | None = None
+    for token in tokens:
+        if current is None:
+            current = [] if token.kind == "DECLARE" else None
+        elif token.kind == ";":
+            if len(current) > 1 and not any(item.kind == "CURSOR" for item in current[1:4]):
+                yield current
+            current = []
+        elif not current and token.kind in ("BEGIN_P", "DECLARE"):
+            current = None if token.kind == "BEGIN_P" else []
+        else:
+            current.append(token)
+
+
+def _value_start(declaration: list[Token]) -> int:
+    starts = (i for i, token in enumerate(declaration) if i and token.kind in ("COLON_EQUALS", "=", "DEFAULT"))
+    return next(starts, len(declaration))
+
+
+def _with_plain_types(body: str, declarations: list[list[Token]]) -> str:
+    """With no catalog the library takes every unknown type for a record, and so refuses some valid blocks."""
+    for declaration in reversed(declarations):
+        kind = declaration[1 : _value_start(declaration)]
+        name = body[declaration[0].start : declaration[0].end]
+        written = body[kind[0].start : kind[-1].end].lower() if kind else "record"
+        if written != "record" and written not in BUILTIN_TYPES and not written.startswith("alias"):
+            plain = "record" if f"{name.lower()}." in body.lower() else "text"
+            body = body[: kind[0].start] + plain + body[kind[-1].end :]
+    return body

@@ -1,0 +1,124 @@
+"""Postgres's own parser and scanner. pglast is GPL-3.0-or-later, and this is the only module that imports it."""
+
+import re
+from typing import Any, NamedTuple
+
+import orjson
+import pglast
+from pglast import parser
+
+from pginterlock.sql.facts import SqlError
+
+Node = dict[str, Any]
+
+_TOO_DEEP = (
+    "the statement is nested too deeply: the limit is about 500 chained operators, 1,000 chained UNIONs or "
+    "100 nested subqueries"
+)
+_MAX_REPEATED_TOKENS = 1_000_000
+_ROW_ASSIGNMENT = re.compile(r"\)\s*(?:=|/\*|--)")
+_WIDE_DOLLAR_TAG = re.compile(r"\$[A-Za-z0-9_]*[^\x00-\x7f][A-Za-z0-9_\x80-\U0010ffff]*\$")
+_WIDE = re.compile(r"[^\x00-\x7f]")
+_UPDATE = re.compile("update", re.IGNORECASE)
+
+
+class Token(NamedTuple):
+    start: int  # in characters
+    end: int  # exclusive
+    kind: str  # the grammar's name for it ("SELECT", "IDENT", "SCONST"), or the punctuation itself
+
+
+def parse(text: str) -> list[Node]:
+    """One RawStmt per statement. Locations in the tree count bytes of UTF-8."""
+    _require_text(text)
+    if _ROW_ASSIGNMENT.search(text) and _UPDATE.search(text):
+        _limit_repetition(scan(text))
+    try:
+        statements: list[Node] = orjson.loads(parser.parse_sql_json(text))["stmts"]
+    except parser.ParseError as error:
+        raise _explained(error, text) from None
+    except orjson.JSONDecodeError:
+        raise SqlError(_TOO_DEEP, sqlstate="54001") from None
+    except UnicodeError:
+        raise SqlError('invalid byte sequence for encoding "UTF8"', sqlstate="22021") from None
+    return statements
+
+
+def parse_block(body: str) -> Node:
+    """The tree of a PL/pgSQL block, whose SQL is still text."""
+    _require_text(body)
+    try:
+        block: Node = orjson.loads(parser.parse_plpgsql_json("DO '" + body.replace("'", "''") + "'"))[0]
+    except (parser.ParseError, ValueError, IndexError) as error:
+        raise SqlError(f"cannot read the block: {error.args[0]}") from None
+    return block
+
+
+def scan(text: str, *, comments: bool = False) -> list[Token]:
+    _require_text(text)
+    # pglast takes quadratic time to place tokens in non-ASCII text. To the scanner every such character is a letter.
+    plain = text if text.isascii() or _WIDE_DOLLAR_TAG.search(text) else _WIDE.sub("Q", text)
+    try:
+        found = parser.scan(plain)
+    except parser.ParseError as error:
+        raise _explained(error, text) from None
+    except UnicodeError:
+        raise SqlError('invalid byte sequence for encoding "UTF8"', sqlstate="22021") from None
+    return [
+        Token(start, end + 1, text[start] if name.startswith("ASCII_") else name)
+        for start, end, name, _ in found
+        if comments or name not in ("C_COMMENT", "SQL_COMMENT")
+    ]
+
+
+def prettify(text: str) -> str | None:
+    try:
+        return str(pglast.prettify(text, safety_belt=False, preserve_comments=True, compact_lists_margin=80))
+    except Exception:  # the printer raises whatever it meets on a node that it does not know
+        return None
+
+
+def _require_text(text: str) -> None:
+    # The parser would stop at a NUL, and leave the rest unjudged.
+    if "\0" in text:
+        raise SqlError("the text holds a NUL character", text.index("\0") + 1)
+
+
+def _explained(error: Exception, text: str) -> SqlError:
+    message, index = error.args
+    if message.startswith(("stack depth limit", "memory exhausted")):
+        return SqlError(_TOO_DEEP, sqlstate="54001")
+    if message.startswith("out of memory"):
+        return SqlError("the statement is too large to parse", sqlstate="54000")
+    if index is None and message.endswith("at end of input"):
+        index = len(text)
+    if len(message) > 300:  # an unterminated literal is quoted whole
+        message = message[:300] + '..."'
+    return SqlError(message, None if index is None else index + 1)
+
+
+def _limit_repetition(tokens: list[Token]) -> None:
+    """The tree repeats the source of `SET (a, b) = source` for each column, so nesting makes it grow exponentially."""
+    outer: list[tuple[int, int, int, bool]] = []
+    base = weight = items = 1
+    repeated = listed = 0
+    previous = ""
+    for token in tokens:
+        kind = token.kind
+        repeated += weight - 1
+        if kind in ("(", "["):
+            outer.append((base, weight, items, previous in ("SET", ",")))
+            base, items = weight, 1
+        elif kind in (")", "]") and outer:
+            inner = items
+            base, weight, items, assignable = outer.pop()
+            listed = inner if assignable else 0
+        elif kind == ",":
+            weight, items = base, items + 1
+        elif kind in (";", "WHERE", "RETURNING"):
+            weight = base
+        elif kind == "=" and previous == ")" and listed:
+            weight = base * listed
+        if repeated > _MAX_REPEATED_TOKENS:
+            raise SqlError("SET (columns) = ... is too large or too deeply nested", sqlstate="54001")
+        previous = kind

@@ -1,0 +1,76 @@
+"""Text to statements, each with its facts."""
+
+from pginterlock.sql.classify import classify
+from pginterlock.sql.facts import SqlError, Statement
+from pginterlock.sql.parser import parse, scan
+from pginterlock.sql.source import Text
+from pginterlock.sql.tree import descend
+
+_SPACE = " \t\n\r\f\v"
+
+
+def analyze(text: str) -> list[Statement]:
+    """Raises SqlError. Text with nothing but comments and semicolons has no statements."""
+    raws = parse(text)
+    data = None if text.isascii() else text.encode()
+    statements = []
+    done = byte = 0  # the end of the last statement, in characters and in bytes
+    for raw in raws:
+        first = raw.get("stmt_location", 0)
+        last = first + raw["stmt_len"] if "stmt_len" in raw else None
+        start, end = first, last
+        if data is not None:
+            start = done + len(data[byte:first].decode())
+            end = None if last is None else start + len(data[first:last].decode())
+        if start > done:
+            start = done + _comments_start(text[done:start])
+        statements.append(Statement(text[start:end].rstrip(_SPACE), start, classify(raw["stmt"])))
+        done, byte = end or 0, last or 0
+    return statements
+
+
+def _comments_start(gap: str) -> int:
+    """Where, in the text between two statements, the second one's comments begin."""
+    rest = gap.lstrip(_SPACE + ";")
+    if ";" in rest and (ends := [token.end for token in scan(gap)]):
+        rest = gap[ends[-1] :].lstrip(_SPACE)
+    return len(gap) - len(rest)
+
+
+def prepared_body(text: str) -> tuple[str, tuple[str, ...]]:
+    """The statement that a PREPARE holds, and its parameters' types as SQL."""
+    source = Text(text)
+    if "PrepareStmt" not in source.statement:
+        raise SqlError("expected a PREPARE statement")
+    start = source.find(0, ("PREPARE",)) + 2
+    keyword = source.find(start, ("AS",))
+    types = tuple(source.cut(*item) for item in source.items(start + 1, keyword - 1))
+    return source.cut(keyword + 1, source.find(keyword)), types
+
+
+def inline_execute(execute_text: str, prepare_text: str) -> str:
+    """The EXECUTE with the prepared statement in its place, and its arguments in place of the parameters."""
+    body_text, types = prepared_body(prepare_text)
+    source, body = Text(execute_text), Text(body_text)
+    if not any(kind == "ExecuteStmt" for kind, _ in descend(source.statement)):
+        raise SqlError("expected an EXECUTE statement")
+    level = list(source.level(0))
+    # A table or a prepared statement may itself be called "execute".
+    after = 0 if "CreateTableAsStmt" not in dict(descend(source.statement)) else source.find(0, ("AS",))
+    start = next(index for index in level if index >= after and source.kind(index) == "EXECUTE")
+    end, arguments = start + 2, []
+    if source.kind(end) == "(":
+        close = source.find(end + 1)
+        end, arguments = close + 1, [source.cut(*item) for item in source.items(end + 1, close)]
+    edits = []
+    for kind, parameter in descend(body.statement):
+        if kind == "ParamRef":
+            number, index = parameter.get("number", 0), body.index(parameter)
+            if not 0 < number <= len(arguments):
+                raise SqlError(f"wrong number of parameters for prepared statement: ${number} has no value")
+            value = arguments[number - 1]
+            cast = f"(CAST({value} AS {types[number - 1]}))" if number <= len(types) else f"({value})"
+            edits.append((index, index + 1, cast))
+    inlined = body.replaced(edits)
+    # Postgres evaluates an argument even if the body ignores it. The EXECUTE's own facts still show its calls.
+    return source.replaced([(start, end, inlined)])
