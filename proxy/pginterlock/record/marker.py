@@ -1,0 +1,31 @@
+"""The message that marks an agent's transaction in the WAL. Only a holder of the store's secret can make one."""
+
+import hashlib
+import hmac
+import os
+import time
+
+PREFIX = "interlock"
+
+
+def new_id() -> str:
+    """Sorts by time, which keeps the store's index on it compact."""
+    return f"{time.time_ns() // 1_000_000:011x}{os.urandom(5).hex()}"
+
+
+def _seal(secret: bytes, id: str, xid: str) -> str:
+    return hashlib.blake2s(f"{id}:{xid}".encode(), key=secret, digest_size=16).hexdigest()
+
+
+def text(secret: bytes, id: str, xid: int | None = None) -> str:
+    """With `xid`, the marker is good in that transaction alone."""
+    bound = "" if xid is None else str(xid & 0xFFFFFFFF)
+    return f"1:{id}:{bound}:{_seal(secret, id, bound)}"
+
+
+def read(secret: bytes, content: bytes, xid: int) -> str | None:
+    """The id in a genuine marker."""
+    parts = content.decode("latin-1").split(":") if len(content) < 200 and content.isascii() else []
+    if len(parts) != 4 or parts[0] != "1" or parts[2] not in ("", str(xid)):
+        return None
+    return parts[1] if hmac.compare_digest(parts[3], _seal(secret, parts[1], parts[2])) else None

@@ -1,0 +1,155 @@
+"""The record, as the rest of the proxy sees it."""
+
+import asyncio
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from pginterlock.record import keys, marker, retention
+from pginterlock.record.chain import Chain
+from pginterlock.record.settings import RecordSettings
+from pginterlock.record.status import Status
+from pginterlock.record.supervisor import Supervisor
+from pginterlock.record.writer import Writer
+from pginterlock.store import record_recorder
+from pginterlock.store.store import Store, StoreError
+
+log = logging.getLogger(__name__)
+
+NO_RECORDER = "no recorder is configured (serve --record)"
+
+
+class Record:
+    """Raises ValueError for a bad key or DSN. `dsn` overrides the one in `settings`."""
+
+    marker = marker
+    new_id = staticmethod(marker.new_id)
+
+    def __init__(self, store: Store, settings: RecordSettings | None = None, dsn: str | None = None) -> None:
+        self.store = store
+        self.settings = settings = settings or RecordSettings()
+        self._dsn = dsn or settings.dsn
+        self.marking = self._dsn is not None
+        if self._dsn:
+            from pginterlock.record.source import parse_dsn
+
+            parse_dsn(self._dsn)
+        elif settings.required:
+            raise ValueError("record.required needs record.dsn: without a recorder, no write could ever run")
+        kept = keys.load(settings, store.folder)
+        self._key = kept or Ed25519PrivateKey.generate()
+        self.public_key = keys.public_text(self._key)
+        others = [keys.parse_public(text, "an item of record.trusted_keys") for text in settings.trusted_keys]
+        # None: each process makes up its own key, so there is no list to hold checkpoints to.
+        self.trusted_keys = frozenset((self.public_key, *others)) if kept else None
+        self._writer = Writer(store, Chain(self._key), settings.queue)
+        self._secret = b""
+        self.supervisor: Supervisor | None = None
+        self._tasks: list[asyncio.Task[None]] = []
+
+    async def start(self) -> None:
+        if self.trusted_keys is None:
+            log.warning(
+                "the record is signed with a throwaway key (%s), so whoever can write to the store can forge it: "
+                "set record.key_file or record.key",
+                self.public_key,
+            )
+        self._tasks.append(asyncio.create_task(self._writer.run()))
+        self._tasks.append(asyncio.create_task(self._prune_now_and_then()))
+        if self._dsn:
+            self._secret = bytes.fromhex(await self.store.run(record_recorder.secret))
+            state = self.store.dsn or str(self.store.folder)
+            orders = {"dsn": self._dsn, "state": state, "key": keys.private_text(self._key)}
+            self.supervisor = Supervisor(self.store, orders)
+            self._tasks.append(asyncio.create_task(self.supervisor.run()))
+
+    async def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        self._tasks.clear()
+        if self.supervisor:
+            await self.supervisor.stop()
+        try:
+            await self.flush()
+        except StoreError as error:
+            log.error("%d entries of the record are lost: %s", self.queued, error)
+
+    def append(
+        self,
+        kind: str,
+        agent: str | None,
+        body: Mapping[str, Any],
+        *,
+        id: str | None = None,
+        tables: Sequence[str] = (),
+    ) -> None:
+        """Never blocks. The entry is durable some 50 ms later, or when `flush` returns."""
+        self._writer.append(kind, agent, body, id or (marker.new_id() if kind == "commit" else None), tables)
+
+    async def flush(self) -> None:
+        """Raises StoreError. The entries then stay queued."""
+        await self._writer.flush()
+
+    @property
+    def blocked(self) -> str | None:
+        """Why writes must stop now."""
+        if self.settings.required and (problem := self.recorder_problem):
+            return f"the recorder is down ({problem}), and record.required is set"
+        return self._writer.blocked
+
+    def marker_text(self, id: str, xid: int | None = None) -> str:
+        return marker.text(self._secret, id, xid)
+
+    def undo_obstacle(self, database: str, tables_and_operations: Sequence[tuple[str, str]]) -> str | None:
+        """Why a transaction with these changes could not be undone, going by the last look at the catalog."""
+        if not self.supervisor:
+            return NO_RECORDER
+        if problem := self.recorder_problem:
+            return f"the recorder is down ({problem})"
+        if database != self.status.database:
+            return f"the recorder reads database {self.status.database}, not {database}"
+        reach = self.supervisor.reach
+        reasons = dict.fromkeys(filter(None, (reach.obstacle(*change) for change in tables_and_operations)))
+        return "; ".join(reasons) or None
+
+    async def prune(self) -> None:
+        await retention.prune(self.store, self.settings, self._key, self.trusted_keys, self._writer)
+
+    async def _prune_now_and_then(self) -> None:
+        while True:
+            await asyncio.sleep(retention.interval(self.settings))
+            try:
+                await self.prune()
+            except Exception as error:
+                log.error("cannot prune the record: %s", error)
+
+    @property
+    def status(self) -> Status:
+        return self.supervisor.status if self.supervisor else Status()
+
+    @property
+    def recorder_problem(self) -> str | None:
+        return self.supervisor.problem if self.supervisor else NO_RECORDER
+
+    @property
+    def recorder_up(self) -> bool:
+        return self.recorder_problem is None
+
+    @property
+    def slot_lag_bytes(self) -> int:
+        return self.status.lag_bytes
+
+    @property
+    def mismatches(self) -> int:
+        return self.status.mismatches
+
+    @property
+    def gaps(self) -> int:
+        return self.status.gaps
+
+    @property
+    def queued(self) -> int:
+        return len(self._writer.chain.unsaved)

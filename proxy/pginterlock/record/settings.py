@@ -1,0 +1,50 @@
+"""The `record:` key of the config file."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+
+
+def seconds(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    if not (found := re.fullmatch(r"\s*(\d{1,12}(?:\.\d+)?)\s*([smhdw]?)\s*", value.lower())):
+        raise ValueError(f"{value!r} is not a length of time such as 90s, 10m, 12h or 30d")
+    return float(found[1]) * _UNITS[found[2]]
+
+
+Period = Annotated[
+    float, Field(gt=0, le=100 * 365 * 86400), BeforeValidator(seconds, json_schema_input_type=float | str)
+]
+
+
+class RecordSettings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
+
+    dsn: str | None = Field(
+        None, repr=False, description="The database whose WAL is read. Without it there is no undo."
+    )
+    required: bool = Field(False, description="Stop writes while the recorder is down.")
+    key: str | None = Field(None, repr=False, description="The Ed25519 private key that signs checkpoints, as PEM.")
+    key_file: str | None = Field(None, description="A file that holds that key. It is made if it is missing.")
+    trusted_keys: tuple[str, ...] = Field((), description="Other public keys whose checkpoints count as genuine.")
+    keep: Period | None = Field(None, description="How long entries are kept. For ever by default.")
+    keep_images: Period | None = Field(30 * 86400.0, description="How long row images, and so undo, are kept.")
+    undo_approvers: tuple[str, ...] | None = Field(
+        None, description="The approvers who may fetch undo scripts, which hold unmasked values. All by default."
+    )
+    queue: int = Field(100_000, ge=1, description="Entries that may wait for the store before writes stop.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_dsn(cls, value: Any) -> Any:
+        return {"dsn": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _one_key(self) -> "RecordSettings":
+        if self.key and self.key_file:
+            raise ValueError("give key or key_file, not both")
+        return self

@@ -1,0 +1,104 @@
+"""Writing and finding the chains' entries."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any, NamedTuple
+
+from sqlalchemy import ColumnElement, Connection, func, or_, select, tuple_
+
+from pginterlock.store.record_tables import checkpoints, entries
+
+_ROWS_PER_INSERT = 100
+
+
+class EntryRow(NamedTuple):
+    chain: str
+    seq: int
+    at: int
+    kind: str
+    agent: str | None
+    id: str | None
+    tables: str
+    entry: str
+    hash: str
+
+
+@dataclass(frozen=True, slots=True)
+class Search:
+    kinds: tuple[str, ...] = ("commit",)  # empty: every kind
+    agent: str | None = None
+    table: str | None = None  # with or without its schema
+    since: float | None = None  # seconds since the epoch
+    until: float | None = None
+    before: str | None = None  # the `cursor` of the previous page's last entry
+
+
+def insert_entries(connection: Connection, rows: Sequence[Sequence[Any]]) -> None:
+    """Rows as EntryRow orders them. One call per row would win and lose the GIL once per row."""
+    if connection.dialect.name == "postgresql":
+        import psycopg
+        from sqlalchemy.exc import OperationalError
+
+        driver: Any = connection.connection.driver_connection
+        try:
+            with driver.cursor() as cursor, cursor.copy("COPY record_entries FROM STDIN") as copy:
+                for row in rows:
+                    copy.write_row(row)
+        except psycopg.Error as error:
+            raise OperationalError(None, None, error) from error
+        return
+    for start in range(0, len(rows), _ROWS_PER_INSERT):
+        part = rows[start : start + _ROWS_PER_INSERT]
+        marks = ",".join(["(?,?,?,?,?,?,?,?,?)"] * len(part))
+        connection.exec_driver_sql(f"INSERT INTO record_entries VALUES {marks}", tuple(chain.from_iterable(part)))
+
+
+def last_seq(connection: Connection, chain_id: str) -> int:
+    return connection.scalar(select(func.max(checkpoints.c.seq)).where(checkpoints.c.chain == chain_id)) or 0
+
+
+def find(connection: Connection, search: Search, limit: int) -> list[EntryRow]:
+    """Newest first."""
+    query = select(entries).order_by(entries.c.at.desc(), entries.c.chain.desc()).limit(limit)
+    if search.kinds:
+        query = query.where(entries.c.kind.in_(search.kinds))
+    if search.agent is not None:
+        query = query.where(entries.c.agent == search.agent)
+    if search.table is not None:
+        quoted = json.dumps(search.table, ensure_ascii=False)
+        query = query.where(or_(_names(connection, quoted), _names(connection, "." + quoted[1:])))
+    if search.since is not None:
+        query = query.where(entries.c.at >= int(search.since * 1e6))
+    if search.until is not None:
+        query = query.where(entries.c.at <= int(search.until * 1e6))
+    if search.before is not None:
+        at, _, chain_id = search.before.partition("-")
+        query = query.where(entries.c.at <= int(at), tuple_(entries.c.at, entries.c.chain) < (int(at), chain_id))
+    return [EntryRow(*row) for row in connection.execute(query)]
+
+
+def _names(connection: Connection, text: str) -> ColumnElement[bool]:
+    position = func.strpos if connection.dialect.name == "postgresql" else func.instr
+    return position(entries.c.tables, text) > 0
+
+
+def about(connection: Connection, ids: Sequence[str]) -> list[EntryRow]:
+    """Every entry that carries one of these ids, oldest first."""
+    found: list[EntryRow] = []
+    for start in range(0, len(ids), 500):
+        query = select(entries).where(entries.c.id.in_(ids[start : start + 500]))
+        found += [EntryRow(*row) for row in connection.execute(query)]
+    return sorted(found, key=lambda row: row.at)
+
+
+def chain_ids(connection: Connection) -> list[str]:
+    """Those with an entry or a checkpoint. Steps along each key, where DISTINCT would read all of it."""
+    found = set()
+    for table in (entries, checkpoints):
+        last = connection.scalar(select(func.min(table.c.chain)))
+        while last is not None:
+            found.add(last)
+            last = connection.scalar(select(func.min(table.c.chain)).where(table.c.chain > last))
+    return sorted(found)
