@@ -1,0 +1,189 @@
+"""What a statement's names mean, asked of the backend that will run it.
+
+Tables, their cascading keys and functions take one round trip. Partitions, columns of users' own types and each layer
+of views take more. Nothing here fails for a name, since a failure would abort the agent's transaction.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pginterlock.radius import catalog_sql
+from pginterlock.radius.backend import Backend
+from pginterlock.radius.document import ask_document
+from pginterlock.radius.quoting import array
+from pginterlock.sql.catalog import Catalog, Column, ForeignKey, Function, Relation
+from pginterlock.sql.facts import Name
+
+FIRST_USER_OID = 16384
+_TEXTUAL = frozenset({19, 25, 1042, 1043})  # name, text, char(n), varchar
+_COMPILED = frozenset({"12", "13"})  # the languages `internal` and `c`
+
+_Record = dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class ComparedKey(ForeignKey):
+    """A key with the OIDs of its equality operators: citext, for one, is not compared by pg_catalog's."""
+
+    operators: tuple[int, ...] = ()
+
+
+async def look_up(
+    backend: Backend, tables: Sequence[Name], functions: Sequence[Name], *, oids: Iterable[int] = ()
+) -> Catalog:
+    if not (tables or functions or oids):
+        return Catalog()
+    found = _Found(backend)
+    answer = await found.load(tables, functions, oids)
+    while missing := found.missing():
+        await found.load((), (), missing)
+    await found.load_types()
+
+    relations = {oid: found.relation(oid) for oid in found.records}
+    named = {
+        name: relations[int(oid)]
+        for name, oid in zip(tables, answer["named"], strict=True)
+        if oid and int(oid) in relations
+    }
+    overloads: dict[Name, list[Function]] = defaultdict(list)
+    for position, *function in answer["functions"]:
+        overloads[functions[position - 1]].append(_function(*function))
+    for called in found.called_by_views(named.values()):
+        overloads[called.name].append(called)
+    return Catalog(named, relations, {name: _worst(each) for name, each in overloads.items()})
+
+
+def _function(schema: str, name: str, volatility: str, language: str) -> Function:
+    return Function(Name(schema, name), volatility == "v", schema != "pg_catalog" and language not in _COMPILED)
+
+
+def _worst(overloads: list[Function]) -> Function:
+    # A built-in keeps its name, so that an overload cannot hide it from a rule.
+    chosen = max(overloads, key=lambda each: (each.name.schema == "pg_catalog", each.volatile, each.user_defined))
+    return Function(chosen.name, any(f.volatile for f in overloads), any(f.user_defined for f in overloads))
+
+
+def _name(record: _Record) -> Name:
+    return Name(record["schema"], record["name"])
+
+
+class _Found:
+    """The backend's answers so far, by OID."""
+
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        self.asked: set[int] = set()
+        self.records: dict[int, _Record] = {}
+        self.views: dict[int, _Record] = {}
+        self.with_rules: set[int] = set()
+        self.family: dict[int, list[_Record]] = defaultdict(list)
+        self.textual = set(_TEXTUAL)
+
+    async def load(self, tables: Sequence[Name], functions: Sequence[Name], oids: Iterable[int]) -> Any:
+        self.asked.update(oids := list(oids))
+        answer = await ask_document(
+            self.backend,
+            catalog_sql.RELATIONS,
+            array(table.schema for table in tables),
+            array(table.name for table in tables),
+            array(oids),
+            array(function.schema for function in functions),
+            array(function.name for function in functions),
+        )
+        new = {int(record["oid"]): record for record in answer["relations"] if int(record["oid"]) not in self.records}
+        self.records.update(new)
+        if ruled := [oid for oid, record in new.items() if record["rules"]]:
+            for rule in await ask_document(self.backend, catalog_sql.RULES, array(ruled)):
+                if rule["selects"]:
+                    self.views[int(rule["oid"])] = rule
+                else:
+                    self.with_rules.add(int(rule["oid"]))
+        if related := [oid for oid, record in new.items() if record["related"]]:
+            for member in await ask_document(self.backend, catalog_sql.FAMILY, array(related)):
+                if member["oid"] != member["origin"]:
+                    self.family[int(member["origin"])].append(member)
+        return answer
+
+    def missing(self) -> set[int]:
+        wanted = {int(oid) for view in self.views.values() for oid, _ in view["reads"]}
+        wanted.update(int(member["oid"]) for oid in self.family for member in self._below(oid) if member["own_keys"])
+        return wanted - self.records.keys() - self.asked
+
+    async def load_types(self) -> None:
+        types = {int(column[3]) for record in self.records.values() for column in record["columns"]}
+        if custom := [oid for oid in types if oid >= FIRST_USER_OID]:
+            self.textual.update(map(int, await ask_document(self.backend, catalog_sql.TEXTUAL_TYPES, array(custom))))
+
+    def called_by_views(self, named: Iterable[Relation]) -> list[Function]:
+        """Reading a materialized view calls nothing, so the walk stops at one."""
+        called: list[Function] = []
+        seen: set[int] = set()
+        waiting = [relation.oid for relation in named]
+        while waiting:
+            oid = waiting.pop()
+            if oid not in seen and oid in self.views and self.records[oid]["kind"] == "v":
+                seen.add(oid)
+                called += [_function(*function) for function in self.views[oid]["functions"]]
+                waiting += [int(read) for read, _ in self.views[oid]["reads"]]
+        return called
+
+    def relation(self, oid: int) -> Relation:
+        record, below, columns = self.records[oid], self._below(oid), self._column_names(oid)
+        above = [member for member in self.family.get(oid, ()) if member["above"]]
+        known = [each["rows"] for each in (record, *below) if each["kind"] != "p" and each["rows"] >= 0]
+        if not known and record["rows"] >= 0:
+            known = [record["rows"]]
+        unique = [frozenset(columns[number] for number in key[:width]) for key, width in record["unique"]]
+        keyed = [oid, *(int(member["oid"]) for member in below if member["own_keys"])]
+        relation = Relation(
+            oid=oid,
+            name=_name(record),
+            kind=record["kind"],
+            temporary=record["persistence"] == "t",
+            columns=tuple(
+                Column(name, type_name, int(type_oid) in self.textual)
+                for _, name, type_name, type_oid in sorted(record["columns"])
+            ),
+            rows=sum(known) if known else None,
+            filenode=int(record["filenode"]),
+            root=next((_name(each) for each in above if each["kind"] == "p" and not each["partition"]), None),
+            relatives=tuple(_name(member) for member in (*above, *below)),
+            unique_keys=() if below and record["kind"] != "p" else tuple(unique),
+            referenced_by=tuple(dict.fromkeys(key for each in keyed for key in self._keys(each))),
+            runs_code=oid in self.with_rules or any(each["triggers"] for each in (record, *below)),
+        )
+        if view := self.views.get(oid):
+            return replace(relation, definition=view["definition"], reads=self._reads(view))
+        return relation
+
+    def _below(self, oid: int) -> list[_Record]:
+        return [member for member in self.family.get(oid, ()) if not member["above"]]
+
+    def _column_names(self, oid: int) -> dict[int, str]:
+        return {number: name for number, name, _, _ in self.records[oid]["columns"]}
+
+    def _keys(self, oid: int) -> Iterable[ForeignKey]:
+        for child, own, referenced, on_delete, on_update, operators in self.records[oid]["keys"]:
+            child_columns, columns = self._column_names(int(child)), self._column_names(oid)
+            yield ComparedKey(
+                int(child),
+                tuple(child_columns[number] for number in own),
+                tuple(columns[number] for number in referenced),
+                on_delete,
+                on_update,
+                tuple(map(int, operators)),
+            )
+
+    def _reads(self, view: _Record) -> dict[Name, int]:
+        """A definition leaves out the schema of what search_path shows."""
+        reads = {}
+        for oid, visible in view["reads"]:
+            if record := self.records.get(int(oid)):
+                reads[_name(record)] = int(oid)
+                if visible:
+                    reads[Name(None, record["name"])] = int(oid)
+                if record["persistence"] == "t":
+                    reads[Name("pg_temp", record["name"])] = int(oid)
+        return reads

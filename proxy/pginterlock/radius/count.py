@@ -1,0 +1,228 @@
+"""Replacing the planner's guess with a count, before a person is asked.
+
+A count becomes an approval's ceiling, so where it cannot be exact it errs upwards.
+"""
+
+from collections import defaultdict
+from dataclasses import replace
+
+from pginterlock.radius import catalog_sql
+from pginterlock.radius.backend import Backend, Bound, ProbeError
+from pginterlock.radius.cascade import Change, steps, tables_under
+from pginterlock.radius.document import ask_document
+from pginterlock.radius.estimate import Estimate, merged
+from pginterlock.radius.evidence import RowCount
+from pginterlock.radius.prober import TIMED_OUT, Prober, volatile_call
+from pginterlock.radius.quoting import array, qualify
+from pginterlock.radius.reach import Reach, operator_schemas
+from pginterlock.radius.whole import whole_tables
+from pginterlock.sql import probes
+from pginterlock.sql.catalog import Catalog, Relation
+from pginterlock.sql.facts import Facts, Statement
+
+GLANCE_ROWS = 10_000  # a first, short count: past this many, a timeout still leaves a figure
+CASCADE_ROWS = 1_000_000  # following keys keeps each row's address in the backend's memory
+
+_COUNT = qualify("SELECT @count(*) FROM (SELECT FROM ({rows}) interlock_rows LIMIT {limit}) interlock_rows")
+_COUNT_BY_TABLE = qualify("""
+    SELECT @count(*), (@pg_identify_object_as_address(1259, tableoid, 0)).object_names[1],
+        (@pg_identify_object_as_address(1259, tableoid, 0)).object_names[2]
+    FROM (SELECT * FROM ({rows}) interlock_rows(tableoid) LIMIT {limit}) interlock_rows GROUP BY tableoid
+""")
+
+
+async def confirm(
+    backend: Backend, statement: Statement, bound: Bound, catalog: Catalog, estimate: Estimate, *, timeout: float
+) -> list[RowCount]:
+    prober, facts = Prober(backend, timeout), statement.facts
+    counts = await whole_tables(prober, facts, catalog)
+    if estimate.counts or any(write.operation != "truncate" for write in facts.writes):
+        counts += await _Counter(prober, statement, bound, catalog, estimate).counts()
+    return counts
+
+
+class _Counter:
+    def __init__(
+        self, prober: Prober, statement: Statement, bound: Bound, catalog: Catalog, estimate: Estimate
+    ) -> None:
+        self.prober = prober
+        self.statement = statement
+        self.facts: Facts = statement.facts
+        self.bound = bound
+        self.catalog = catalog
+        self.planned = estimate.cost is not None
+        self.guesses = {(count.table, count.operation): count.rows for count in estimate.counts}
+
+    async def counts(self) -> list[RowCount]:
+        targets = probes.targets(self.statement.text)
+        counts: list[RowCount] = []
+        for write in self.facts.writes:
+            named = self.catalog.named.get(write.table)
+            if named is None or write.operation == "truncate":
+                continue
+            target = next(
+                (each for each in targets if (each.table, each.operation) == (write.table, write.operation)), None
+            )
+            if target is not None:
+                targets.remove(target)
+            change = self._change(named, write.operation, write.set_columns)
+            if change is None:
+                continue
+            if write.values_rows is not None:
+                found = self._follow_blindly(
+                    change, RowCount(change.table, change.operation, write.values_rows, "counted")
+                )
+            elif target is not None:
+                found = await self._count(target, named, change)
+            else:
+                found = self._follow_blindly(change, self._without_target(change, counts))
+            if named.runs_code and found:
+                found[0] = replace(found[0], note=found[0].note or "its triggers or rules may change more")
+            counts += found
+            counts += await self._moves(change, found)
+        counted = {(count.table, count.operation) for count in counts}
+        counts += [self._unknown(*key, "the change comes from a rule") for key in self.guesses if key not in counted]
+        return merged(counts)
+
+    def _change(self, named: Relation, operation: str, columns: frozenset[str]) -> Change | None:
+        """What a write to this name really changes: the plan shows where a view or a rule sends it."""
+        candidates = [Change(each, operation, columns) for each in (named, *tables_under(named, self.catalog))]
+        if self.planned:
+            candidates = [each for each in candidates if (each.table, operation) in self.guesses]
+        else:
+            candidates = [each for each in candidates if each.relation.kind != "v"] or candidates
+        return candidates[0] if candidates and not candidates[0].relation.temporary else None
+
+    def _without_target(self, change: Change, so_far: list[RowCount]) -> RowCount:
+        if change.operation == "update" and self.facts.kind != "merge":
+            for count in reversed(so_far):
+                if (count.table, count.operation) == (change.table, "insert"):
+                    return replace(count, operation="update", note=count.note or "at most: only rows that conflict")
+        return self._unknown(change.table, change.operation, "this form of statement cannot be counted beforehand")
+
+    def _unknown(self, table: str, operation: str, why: str, via: str | None = None) -> RowCount:
+        guess = self.guesses.get((table, operation))
+        note = f"not counted: {why}" + ("" if guess is None else f"; the planner expects {guess:,}")
+        return RowCount(table, operation, None, "estimated", via=via, note=note)
+
+    def _at_least(self, count: RowCount) -> RowCount:
+        rows = max(count.rows or 0, self.guesses.get((count.table, count.operation)) or 0)
+        return replace(count, rows=rows, basis="estimated", note=f"too many to count: at least {count.rows:,}")
+
+    def _follow_blindly(
+        self, change: Change, count: RowCount, why: str = "the rows above are not known"
+    ) -> list[RowCount]:
+        if count.rows == 0:
+            return [count]
+        onward = steps([change], self.catalog)
+        return [
+            count,
+            *(self._unknown(effect.table, effect.operation, why, cause.table) for cause, _, effect in onward),
+        ]
+
+    async def _count(self, target: probes.Target, named: Relation, change: Change) -> list[RowCount]:
+        inherited = named.kind == "r" and bool(named.relatives) and not named.root and change.operation != "insert"
+        rows = target.rows(["tableoid"] if inherited else [])
+        why = "this form of statement cannot be counted beforehand"
+        if function := volatile_call(target.functions, self.facts, self.catalog):
+            why = f"{function}() is volatile"
+        elif rows is not None:
+            try:
+                self.bound = await self.prober.typed(self.statement, self.bound)
+                found = await self._count_rows(rows, change, inherited)
+            except ProbeError as error:
+                why = _reason(error)
+            else:
+                return await self._follow(target, named, change, found)
+        return self._follow_blindly(change, self._unknown(change.table, change.operation, why))
+
+    async def _count_rows(self, rows: str, change: Change, inherited: bool) -> list[RowCount]:
+        async def up_to(limit: int | str, share: float) -> list[RowCount]:
+            sql = (_COUNT_BY_TABLE if inherited else _COUNT).format(rows=_enclosable(rows), limit=limit)
+            found = {change.table: 0}
+            for number, *name in await self.prober.rows(sql, self.bound, share=share):
+                found[".".join(map(str, name)) or change.table] = int(number or 0)
+            return [RowCount(table, change.operation, number, "counted") for table, number in found.items()]
+
+        glance = await up_to(GLANCE_ROWS + 1, 1.0)
+        if sum(count.rows or 0 for count in glance) <= GLANCE_ROWS:
+            return glance
+        try:
+            return await up_to("ALL", 0.7)
+        except ProbeError:
+            return [self._at_least(count) for count in glance]
+
+    async def _follow(
+        self, target: probes.Target, named: Relation, change: Change, found: list[RowCount]
+    ) -> list[RowCount]:
+        onward = steps([change], self.catalog)
+        if not onward or not any(count.rows for count in found):
+            return found
+        seed = _seed(target, named, change, self.catalog)
+        why = "the view does not show a key of the table"
+        if seed is not None:
+            reach = Reach(change, onward, await operator_schemas(self.prober.backend, onward))
+            try:
+                return [*found, *await self._count_cascade(reach, seed)]
+            except ProbeError as error:
+                why = _reason(error)
+        return [
+            *found,
+            *(self._unknown(effect.table, effect.operation, why, cause.table) for cause, _, effect in onward),
+        ]
+
+    async def _count_cascade(self, reach: Reach, seed: str) -> list[RowCount]:
+        limit = GLANCE_ROWS
+        rows = await self.prober.rows(reach.sql(seed, limit + 1), self.bound)
+        if reach.seen(rows) > limit:
+            try:
+                rows = await self.prober.rows(reach.sql(seed, CASCADE_ROWS + 1), self.bound)
+                limit = CASCADE_ROWS
+            except ProbeError:
+                pass
+        counts = []
+        for count in reach.counts(rows):
+            if count.rows is None:
+                count = self._unknown(count.table, count.operation, "row security hides rows", count.via)
+            elif reach.seen(rows) > limit:
+                unreached = self._unknown(count.table, count.operation, "too many rows come before it", count.via)
+                count = self._at_least(count) if count.rows else unreached
+            counts.append(count)
+        return [count for count in counts if count.rows != 0]
+
+    async def _moves(self, change: Change, found: list[RowCount]) -> list[RowCount]:
+        """Measure sees a row that changes partition as one delete and one insert."""
+        columns: dict[Relation, set[str]] = defaultdict(set)
+        for each in (change, *(effect for _, _, effect in steps([change], self.catalog))):
+            if each.operation == "update" and each.relation.kind == "p":
+                columns[each.relation] |= each.columns
+        moving = set()
+        for relation, assigned in columns.items():
+            key = await ask_document(self.prober.backend, catalog_sql.PARTITION_KEYS, array([relation.oid]))
+            if not assigned.isdisjoint(key):
+                moving.add(Change(relation, "update").table)
+        note = "at most: an updated row that moves to another partition counts as a delete and an insert"
+        return [
+            replace(count, operation=operation, note=note if count.basis == "counted" else count.note)
+            for count in found
+            if count.operation == "update" and count.table in moving and count.rows != 0
+            for operation in ("delete", "insert")
+        ]
+
+
+def _seed(target: probes.Target, named: Relation, change: Change, catalog: Catalog) -> str | None:
+    """A query for the address of each row that the statement changes directly."""
+    if named is not change.relation:
+        return None
+    rows = target.rows(["tableoid", "ctid"])
+    return rows and _enclosable(rows)
+
+
+def _enclosable(sql: str) -> str:
+    return sql + "\n"  # it may end in a comment
+
+
+def _reason(error: ProbeError) -> str:
+    # Postgres's message may quote a row's values, and a ticket must not show those unmasked.
+    reasons = {TIMED_OUT: "it took too long", "55P03": "a table is locked", "42501": "the role may not read the rows"}
+    return reasons.get(error.sqlstate, f"the count failed with SQLSTATE {error.sqlstate}")

@@ -1,0 +1,23 @@
+"""Catalog answers as one JSON document, which no client setting can change or refuse."""
+
+import base64
+from typing import Any
+
+import orjson
+
+from pginterlock.radius.backend import Backend
+from pginterlock.radius.quoting import qualify
+
+
+def document_sql(expression: str) -> str:
+    """A query for a JSON expression. Base64, since a name that client_encoding lacks would fail the transaction."""
+    return qualify(f"""
+        SELECT @encode(@convert_to(({expression})::@text,
+            CASE WHEN @getdatabaseencoding() = 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::@name), 'base64')
+    """)
+
+
+async def ask_document(backend: Backend, sql: str, *arguments: str | None) -> Any:
+    """The parsed answer; an aggregate over no rows is an empty list."""
+    [(encoded,)] = await backend.ask(sql, *arguments)
+    return orjson.loads(base64.b64decode(encoded).decode(errors="replace")) if encoded else []

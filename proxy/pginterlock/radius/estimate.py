@@ -1,0 +1,152 @@
+"""How many rows a statement will change, by the planner's guess or by a bound that needs no plan."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import orjson
+
+from pginterlock.radius.backend import Backend, Bound, ProbeError
+from pginterlock.radius.cascade import Change, consequences, steps
+from pginterlock.radius.catalog import look_up
+from pginterlock.radius.evidence import RowCount
+from pginterlock.sql import probes
+from pginterlock.sql.catalog import Catalog, Relation
+from pginterlock.sql.facts import Facts, Name, Statement
+
+# Only VERBOSE names a table's schema.
+_EXPLAIN = "EXPLAIN (FORMAT JSON, VERBOSE) "
+# Bad data, a missing schema or object, no privilege, a feature or view that does not allow it.
+_OWN_FAULTS = ("22", "3F", "42", "0A", "55000")
+_MOST_ROWS = 2**62  # a cross join's estimate can outgrow the integers of a rule
+
+
+@dataclass(frozen=True, slots=True)
+class Estimate:
+    counts: list[RowCount] = field(default_factory=list)  # one per table and operation
+    cost: float | None = None  # None: there is no plan
+    error: ProbeError | None = None  # the statement itself cannot run
+
+
+def bounded(facts: Facts, catalog: Catalog) -> list[RowCount] | None:
+    """Upper bounds from the text and the catalog, or None if some write needs a plan."""
+    counts = []
+    for write in facts.writes:
+        relation = catalog.named.get(write.table)
+        if relation is None or relation.kind not in ("r", "p"):
+            return None
+        if relation.temporary:
+            continue
+        change = Change(relation, write.operation, write.set_columns)
+        rows = write.values_rows
+        if rows is None and not relation.runs_code and any(key <= write.pinned_columns for key in relation.unique_keys):
+            rows = 1
+        if rows is None or any(consequences(change, catalog)):
+            return None
+        counts.append(RowCount(change.table, write.operation, rows, "estimated"))
+    return merged(counts) if facts.writes else None
+
+
+def merged(counts: Iterable[RowCount]) -> list[RowCount]:
+    """One count per table and operation. A sum with an unknown part is unknown."""
+    sums: dict[tuple[str, str], RowCount] = {}
+    for count in counts:
+        first = sums.setdefault((count.table, count.operation), count)
+        if first is not count:
+            sums[count.table, count.operation] = replace(
+                first,
+                rows=None if first.rows is None or count.rows is None else first.rows + count.rows,
+                basis=first.basis if first.basis == count.basis else "estimated",
+                note=count.note if count.rows is None else first.note or count.note,
+            )
+    return list(sums.values())
+
+
+async def plan(backend: Backend, statement: Statement, bound: Bound, catalog: Catalog, *, timeout: float) -> Estimate:
+    inner = probes.plannable(statement.text) if statement.facts.plannable else None
+    if inner is None:
+        return Estimate()
+    try:
+        answer = await backend.probe(_EXPLAIN + inner, bound, timeout=timeout)
+        entries = orjson.loads(answer.rows[0][0] or "[]") if answer.rows else []
+    except ProbeError as error:
+        return Estimate(error=_own_error(error, statement.text, inner))
+    except orjson.JSONDecodeError:  # nested too deep to read
+        return Estimate()
+    # A rule's NOTIFY shows as a bare string.
+    plans = [entry["Plan"] for entry in entries if isinstance(entry, dict) and "Plan" in entry]
+    nodes = [node for node in _nodes(plans) if node["Node Type"] == "ModifyTable" and node["Schema"] != "pg_temp"]
+
+    names = [Name(node["Schema"], node["Relation Name"]) for node in nodes]
+    if not {relation.name for relation in catalog.relations.values()}.issuperset(names):
+        # A rule writes to a table that the statement does not name.
+        others = await look_up(backend, names, ())
+        catalog = replace(catalog, relations={**catalog.relations, **others.relations})
+    relations = {relation.name: relation for relation in catalog.relations.values()}
+
+    direct: list[tuple[Change, int]] = []
+    for name, node in zip(names, nodes, strict=True):
+        if name in relations:
+            direct += [(change, _rows(node)) for change in _changes(node, relations[name], statement.facts)]
+    counts = [RowCount(change.table, change.operation, rows, "estimated") for change, rows in direct]
+    return Estimate(merged([*counts, *_fan_out(direct, catalog)]), sum(each["Total Cost"] for each in plans))
+
+
+def _nodes(plans: list[Any]) -> Iterator[Any]:
+    waiting = plans[::-1]
+    while waiting:
+        node = waiting.pop()
+        yield node
+        waiting += node.get("Plans", [])[::-1]
+
+
+def _rows(node: Any) -> int:
+    """ModifyTable's own figure is what it returns. What it changes is what its Outer child feeds it."""
+    fed = sum(child["Plan Rows"] for child in node.get("Plans", []) if child["Parent Relationship"] == "Outer")
+    return min(int(fed), _MOST_ROWS)
+
+
+def _changes(node: Any, relation: Relation, facts: Facts) -> list[Change]:
+    operations = [node["Operation"].lower()]
+    if operations == ["merge"]:
+        own = [write for write in facts.writes if write.table.name == relation.name.name] or facts.writes
+        operations = list(dict.fromkeys(write.operation for write in own))
+    elif node.get("Conflict Resolution") == "UPDATE":
+        operations.append("update")
+    columns = frozenset(column for write in facts.writes for column in write.set_columns)
+    return [Change(relation, operation, columns if operation == "update" else frozenset()) for operation in operations]
+
+
+def _fan_out(direct: list[tuple[Change, int]], catalog: Catalog) -> Iterator[RowCount]:
+    """A child loses the same share of its rows as its parent. Its count is unknown while either has no statistics."""
+    reached: dict[Change, int | None] = defaultdict(int)
+    for change, rows in direct:
+        reached[change] = (reached[change] or 0) + rows
+    for cause, _, effect in steps(list(reached), catalog):
+        parents, so_far, size = reached[cause], reached[effect], effect.relation.rows
+        share: int | None
+        if parents == 0:
+            share = 0
+        elif parents is None or so_far is None or size is None or cause.relation.rows is None:
+            share = None
+        else:
+            share = max(0, min(size - so_far, math.ceil(size * parents / max(cause.relation.rows, 1))))
+        if so_far is not None and not (share is None and so_far):
+            reached[effect] = None if share is None else so_far + share
+        # An unknown part must not hide a known part that is already large.
+        if share is not None or not so_far:
+            note = "no statistics to estimate the cascade from" if share is None else None
+            yield RowCount(effect.table, effect.operation, share, "estimated", via=cause.table, note=note)
+
+
+def _own_error(error: ProbeError, text: str, inner: str) -> ProbeError | None:
+    # With a context, the error came from a function that the planner tried and the statement may never call.
+    if not error.sqlstate.startswith(_OWN_FAULTS) or "W" in error.fields:
+        return None
+    fields = dict(error.fields)
+    position, start = int(fields.pop("P", "0")) - len(_EXPLAIN), text.rfind(inner)
+    if position > 0 and start >= 0:
+        fields["P"] = str(position + start)
+    return ProbeError(fields)
