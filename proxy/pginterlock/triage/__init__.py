@@ -1,0 +1,1 @@
+"""A runbook for diagnosing a database: cheap evidence first, and nothing that writes."""

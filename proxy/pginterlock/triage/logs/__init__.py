@@ -1,0 +1,1 @@
+"""Postgres logs to query families, as a stream and in bounded memory."""
