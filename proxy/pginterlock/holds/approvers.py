@@ -1,0 +1,133 @@
+"""Named approvers and their tokens. A token is shown once; only its SHA-256 is kept."""
+
+import hashlib
+import logging
+import re
+import secrets
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import ColumnElement, Connection, select, update
+
+from pginterlock.holds.errors import Conflict, Invalid, NotFound
+from pginterlock.holds.quorum import Approver
+from pginterlock.store.dialect import serialize, upsert
+from pginterlock.store.store import Store
+from pginterlock.store.tables import approvers
+
+log = logging.getLogger(__name__)
+
+FIRST = "admin"
+LONG_TOKEN = 20  # characters; a shorter one is taken to be guessable
+_NAME = re.compile(r"[a-z0-9][a-z0-9_.@+-]{0,99}")
+
+
+@dataclass(frozen=True, slots=True)
+class Account:
+    name: str
+    groups: tuple[str, ...]
+    admin: bool
+    created_at: float
+    created_by: str | None
+    revoked_at: float | None
+
+
+def _new_token() -> str:
+    return "ilk_" + secrets.token_urlsafe(32)
+
+
+def _hash(token: str) -> str:
+    return hashlib.sha256(token.encode(errors="backslashreplace")).hexdigest()
+
+
+def _where(connection: Connection, *conditions: ColumnElement[bool]) -> list[Account]:
+    rows = connection.execute(select(approvers).where(*conditions).order_by(approvers.c.name))
+    return [Account(r.name, tuple(r.groups), r.admin, r.created_at, r.created_by, r.revoked_at) for r in rows]
+
+
+def _active(connection: Connection, name: str) -> Account:
+    serialize(connection, "approvers")
+    found = _where(connection, approvers.c.name == name.strip().lower())
+    if not found:
+        raise NotFound(f"there is no approver {name[:100]}")
+    if found[0].revoked_at is not None:
+        raise Conflict(f"approver {found[0].name} is revoked; add them again for a new token")
+    return found[0]
+
+
+def _put(connection: Connection, name: str, token: str, groups: Sequence[str], admin: bool, by: str | None) -> Account:
+    values = {"token_hash": _hash(token), "groups": list(groups), "admin": admin}
+    values |= {"created_at": time.time(), "created_by": by, "revoked_at": None}
+    added = upsert(connection, approvers).values(name=name, **values)
+    connection.execute(added.on_conflict_do_update(index_elements=[approvers.c.name], set_=values))
+    return _active(connection, name)
+
+
+class Approvers:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    async def ensure_first(self, token: str | None) -> str | None:
+        """Makes `token` the first approver's, in place of any before it. Returns a token only if it made one up."""
+        given = (token or "").strip()
+        if not (given.isascii() and given.isprintable()):
+            raise Invalid("INTERLOCK_TOKEN must be printable ASCII, since it is sent in an HTTP header")
+        if 0 < len(given) < LONG_TOKEN:
+            log.warning("INTERLOCK_TOKEN is short enough to guess: use %d or more random characters", LONG_TOKEN)
+
+        def write(connection: Connection) -> str | None:
+            serialize(connection, "approvers")
+            if not given:
+                if _where(connection):
+                    return None
+                made = _new_token()
+                _put(connection, FIRST, made, (), True, None)
+                return made
+            # A restart neither revives a revoked token nor makes an admin of someone's own exported token.
+            if not (owners := _where(connection, approvers.c.token_hash == _hash(given))):
+                first = _where(connection, approvers.c.name == FIRST)
+                _put(connection, FIRST, given, first[0].groups if first else (), True, None)
+            elif owners[0].revoked_at is not None:
+                log.warning("INTERLOCK_TOKEN has been revoked; set a new one to restore the approver %s", FIRST)
+            return None
+
+        return await self._store.run(write)
+
+    async def authenticate(self, token: str) -> Approver | None:
+        owns = (approvers.c.token_hash == _hash(token)) & approvers.c.revoked_at.is_(None)
+        found = await self._store.read(lambda connection: _where(connection, owns))
+        return Approver(found[0].name, found[0].groups, found[0].admin) if found else None
+
+    async def accounts(self) -> list[Account]:
+        return await self._store.read(_where)
+
+    async def add(
+        self, name: str, by: Approver, *, groups: Sequence[str] = (), admin: bool = False
+    ) -> tuple[Account, str]:
+        # One letter case, so that nobody counts as two approvers by a capital.
+        name, token = name.strip().lower(), _new_token()
+        if not _NAME.fullmatch(name):
+            raise Invalid("an approver's name is 1 to 100 letters, digits and _ . @ + -, and starts with no sign")
+        groups = list(dict.fromkeys(group.strip() for group in groups))
+        if not all(0 < len(group) <= 100 and group.isprintable() for group in groups):
+            raise Invalid("a group's name is 1 to 100 printable characters")
+
+        def write(connection: Connection) -> Account:
+            serialize(connection, "approvers")
+            if _where(connection, approvers.c.name == name, approvers.c.revoked_at.is_(None)):
+                raise Conflict(f"approver {name} already exists; revoke them first to change their token or groups")
+            return _put(connection, name, token, groups, admin, by.name)
+
+        return await self._store.run(write), token
+
+    async def revoke(self, name: str) -> Account:
+        def write(connection: Connection) -> Account:
+            account = _active(connection, name)
+            if _where(connection, approvers.c.admin.is_(True), approvers.c.revoked_at.is_(None)) == [account]:
+                raise Conflict(f"{account.name} is the only admin; add another one first")
+            named = approvers.c.name == account.name
+            connection.execute(update(approvers).where(named).values(revoked_at=time.time()))
+            return _where(connection, named)[0]
+
+        return await self._store.run(write)

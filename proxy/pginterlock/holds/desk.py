@@ -1,0 +1,213 @@
+"""Where the gates raise tickets and approvers decide them."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import asdict, replace
+from typing import Any
+
+from sqlalchemy import Connection, delete, select
+
+from pginterlock.holds import lookup, transitions
+from pginterlock.holds.chores import Chore
+from pginterlock.holds.errors import TooManyTickets
+from pginterlock.holds.grants import Grants
+from pginterlock.holds.journal import Journal
+from pginterlock.holds.notify import Notifier
+from pginterlock.holds.observed import Tally
+from pginterlock.holds.quorum import Approver
+from pginterlock.holds.settings import HoldSettings, NotifyTarget
+from pginterlock.holds.ticket import Binding, Draft, Search, Settlement, Ticket
+from pginterlock.holds.transitions import Change
+from pginterlock.holds.waiting import Waiter, WaitingRoom
+from pginterlock.policy.verdict import Match
+from pginterlock.record.record import Record
+from pginterlock.store import signals, tables
+from pginterlock.store.store import Store
+
+__all__ = ["Desk", "TooManyTickets"]
+
+CHANNEL = "interlock_tickets"
+SWEEP_SECONDS = 2.0
+PRUNE_SECONDS = 600.0
+
+
+class Desk:
+    """Every method that awaits may raise StoreError. `public_url` is where notifications link to."""
+
+    def __init__(
+        self,
+        store: Store,
+        record: Record,
+        settings: HoldSettings | None = None,
+        notify: Sequence[NotifyTarget] = (),
+        public_url: str | None = None,
+    ) -> None:
+        self.settings = settings or HoldSettings()
+        self._store = store
+        self._journal = Journal(record)
+        self.grants = Grants(store, self._journal, self.settings)
+        self.tally = Tally(store)
+        self.notifier = Notifier(notify, public_url)
+        self.pending = 0
+        self._oldest: float | None = None
+        self._room = WaitingRoom(store)
+        self._sweeper = Chore(self.sweep, SWEEP_SECONDS, rest=0.05)
+        self._pruner = Chore(self.prune, PRUNE_SECONDS)
+        self._listener: asyncio.Task[None] | None = None
+
+    async def start(self) -> None:
+        self.pending, self._oldest = await self._store.read(lookup.backlog)
+        for part in (self._room, self._sweeper, self._pruner, self.tally, self.notifier):
+            part.start()
+        self._pruner.wake()
+        if self._store.dsn:
+            self._listener = asyncio.create_task(signals.listen(self._store.dsn, CHANNEL, self._signalled))
+
+    async def close(self) -> None:
+        if self._listener:
+            self._listener.cancel()
+            await asyncio.wait([self._listener])
+        for part in (self._sweeper, self._pruner, self._journal, self._room, self.tally, self.notifier):
+            await part.close()
+
+    @property
+    def oldest_pending(self) -> float:
+        """The age in seconds of the oldest pending ticket, or 0."""
+        return 0.0 if self._oldest is None else max(0.0, time.time() - self._oldest)
+
+    # For the gates.
+
+    async def find(self, binding: Binding) -> Ticket | None:
+        return await self._store.read(lambda connection: lookup.live(connection, binding))
+
+    async def open(self, draft: Draft) -> Ticket:
+        """A new pending ticket, or the live one that another connection raised first, which may be decided."""
+        return (await self._change(lambda connection: transitions.open_ticket(connection, draft, self.settings))).ticket
+
+    @asynccontextmanager
+    async def waiting(self, ticket: Ticket) -> AsyncIterator[Waiter]:
+        with self._room.seat(ticket) as waiter:
+            yield waiter
+
+    async def spend(self, ticket: Ticket) -> bool:
+        """False if it is no longer approved, or was found by its loose key and approved without fresh values."""
+        return (await self._change(lambda connection: transitions.spend(connection, ticket))).event is not None
+
+    async def settle(
+        self, ticket: Ticket, outcome: Settlement, *, refund: bool = False, transaction: str | None = None
+    ) -> None:
+        await self._change(lambda connection: transitions.settle(connection, ticket.id, outcome, refund, transaction))
+
+    async def supersede(self, ticket: Ticket) -> None:
+        await self._change(lambda connection: transitions.supersede(connection, ticket.id))
+
+    async def of_agent(self, agent: str) -> list[Ticket]:
+        return await self.search(Search(agent=agent, limit=max(100, self.settings.pending_per_agent)))
+
+    def observe(self, agent: str, database: str, matches: Sequence[Match], shape: str) -> None:
+        self.tally.add(agent, database, matches, shape)
+
+    # For approvers. These raise the errors in holds/errors.py.
+
+    async def get(self, ticket_id: str) -> Ticket:
+        """With its evidence, and all of its SQL."""
+        return (await self._shown(lambda connection: [lookup.whole(connection, ticket_id)]))[0]
+
+    async def search(self, wanted: Search) -> list[Ticket]:
+        return await self._shown(lambda connection: lookup.search(connection, wanted))
+
+    async def approve(self, ticket_id: str, by: Approver, *, fresh_values: bool = False) -> Ticket:
+        """The ticket stays pending if a rule needs more approvers. `waiting` is as it was just before."""
+        waiting, ttl = await self._is_awaited(ticket_id), self.settings.approval_ttl
+        change = await self._change(
+            lambda connection: transitions.approve(connection, ticket_id, by, fresh_values, ttl)
+        )
+        return replace(change.ticket, waiting=waiting)
+
+    async def reject(self, ticket_id: str, by: Approver, reason: str) -> Ticket:
+        waiting, ttl = await self._is_awaited(ticket_id), self.settings.rejection_ttl
+        change = await self._change(lambda connection: transitions.reject(connection, ticket_id, by, reason, ttl))
+        return replace(change.ticket, waiting=waiting)
+
+    async def withdraw(self, name: str, by: Approver) -> None:
+        """Ends the unused approvals and the grants of an approver who has been revoked."""
+        await self._changes(lambda connection: transitions.withdraw(connection, name, by))
+        await self.grants.withdraw(name, by)
+
+    # Upkeep, which runs by itself once started.
+
+    async def sweep(self) -> None:
+        lapsed = select(tables.tickets.c.id).where(lookup.LAPSED).limit(1)
+        (self.pending, self._oldest), due = await self._store.read(
+            lambda connection: (lookup.backlog(connection), connection.scalar(lapsed))
+        )
+        if due and len(await self._changes(transitions.expire)) == transitions.BATCH:
+            self._sweeper.wake()
+
+    async def prune(self) -> None:
+        before = time.time() - self.settings.retention
+
+        def forget(connection: Connection) -> int:
+            connection.execute(delete(tables.grants).where(tables.grants.c.expires_at < before))
+            connection.execute(delete(tables.observations).where(tables.observations.c.last_at < before))
+            connection.execute(delete(tables.waiters).where(tables.waiters.c.stale_at < time.time() - PRUNE_SECONDS))
+            return transitions.prune(connection, before)
+
+        if await self._store.run(forget) == transitions.BATCH:
+            self._pruner.wake()
+
+    def _signalled(self) -> None:
+        self._room.look()
+        self._sweeper.wake()
+
+    async def _is_awaited(self, ticket_id: str) -> bool:
+        return (await self._shown(lambda connection: [lookup.by_id(connection, ticket_id)]))[0].waiting
+
+    async def _shown(self, read: Callable[[Connection], list[Ticket]]) -> list[Ticket]:
+        found, elsewhere = await self._store.read(
+            lambda connection: (read(connection), lookup.awaited_elsewhere(connection, self._room.process))
+        )
+        return [
+            replace(each, waiting=True)
+            if each.state == "pending" and (each.id in self._room or each.id in elsewhere)
+            else each
+            for each in found
+        ]
+
+    async def _change(self, transition: Callable[[Connection], Change]) -> Change:
+        return (await self._changes(lambda connection: [transition(connection)]))[0]
+
+    async def _changes(self, transition: Callable[[Connection], list[Change]]) -> list[Change]:
+        def write(connection: Connection) -> tuple[list[Change], tuple[int, float | None]]:
+            changes = transition(connection)
+            if any(change.event for change in changes):
+                signals.signal(connection, CHANNEL)
+            return changes, lookup.backlog(connection)
+
+        async def apply() -> list[Change]:
+            changes, (self.pending, self._oldest) = await self._store.run(write)
+            for change in changes:
+                if change.event:
+                    self._journal.append("ticket", change.ticket.agent, _entry(change), tables=change.ticket.tables)
+                    self.notifier.send(change.event, change.ticket)
+                    self._room.tell(change.ticket)
+            if any(change.event for change in changes):
+                await self._journal.flush()
+            return changes
+
+        return await self._journal.uninterrupted(apply())
+
+
+def _entry(change: Change) -> dict[str, Any]:
+    ticket = change.ticket
+    entry: dict[str, Any] = {"ticket": ticket.id, "event": change.event, "state": ticket.state}
+    entry |= {"database": ticket.database, "rules": [match.rule for match in ticket.matches]}
+    if change.event == "opened":
+        entry |= {"role": ticket.role, "gate": ticket.gate, "key": ticket.binding.key, "sql": ticket.sql}
+        entry["counts"] = [asdict(count) for count in ticket.counts]
+    if change.event == "approved":
+        entry["fresh_values"] = list(ticket.fresh_values) if ticket.fresh_values_allowed else []
+    details = {"by": change.by, "reason": ticket.reason, "outcome": ticket.outcome, "transaction": ticket.transaction}
+    return entry | {name: value for name, value in details.items() if value is not None}

@@ -1,0 +1,147 @@
+"""Reads tickets. A ticket lapses by the clock, whether or not anything has marked it yet."""
+
+import json
+import time
+from collections.abc import Collection
+from dataclasses import fields, replace
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, Double, Row, Text, bindparam, case, func, or_, select, type_coerce
+
+from pginterlock.holds.errors import NotFound
+from pginterlock.holds.ids import normal_id
+from pginterlock.holds.quorum import Approval
+from pginterlock.holds.ticket import Binding, Search, Ticket
+from pginterlock.policy.verdict import Action, Match
+from pginterlock.radius.evidence import RowCount
+from pginterlock.store.tables import evidence, tickets, waiters
+
+NOW = bindparam("now", callable_=time.time, type_=Double)
+LAPSED = tickets.c.state.in_(("pending", "approved")) & (tickets.c.expires_at <= NOW)
+PENDING = (tickets.c.state == "pending") & (tickets.c.expires_at > NOW)
+STATE = case((LAPSED, "expired"), else_=tickets.c.state)
+OUTCOME = case(
+    (tickets.c.outcome.is_not(None), tickets.c.outcome),
+    (LAPSED & (tickets.c.state == "approved"), "never_ran"),
+    (LAPSED, "undecided"),
+    (tickets.c.state == "spent", "unknown"),
+)
+_TICKETS = select(tickets, STATE.label("state_now"), OUTCOME.label("outcome_now"))
+_COUNT_FIELDS = {each.name for each in fields(RowCount)}
+
+
+def _ticket(row: Row[*tuple[Any, ...]]) -> Ticket:
+    return Ticket(
+        id=row.id,
+        state=row.state_now,
+        outcome=row.outcome_now,
+        agent=row.agent,
+        database=row.database,
+        role=row.role,
+        search_path=row.search_path,
+        system_identifier=row.system_identifier,
+        gate=row.gate,
+        binding=Binding(row.key, row.loose_key),
+        sql=row.sql,
+        sql_length=row.sql_length,
+        matches=tuple(
+            Match(each["rule"], Action(each["action"]), each["message"], each["group"], each["approvers"])
+            for each in row.matches
+        ),
+        # During an upgrade, a newer replica may store fields that this one does not know.
+        counts=[RowCount(**{name: each[name] for name in each.keys() & _COUNT_FIELDS}) for each in row.counts],
+        tables=tuple(row.tables),
+        fresh_values=tuple(row.fresh_values),
+        fresh_values_allowed=row.fresh_values_allowed,
+        approvals=tuple(map(Approval.load, row.approvals)),
+        created_at=row.created_at,
+        expires_at=row.expires_at,
+        decided_at=row.decided_at,
+        decided_by=row.decided_by,
+        reason=row.reason,
+        spent_at=row.spent_at,
+        transaction=row.transaction_id,
+    )
+
+
+def where(connection: Connection, *conditions: ColumnElement[bool], limit: int | None = None) -> list[Ticket]:
+    query = _TICKETS.where(*conditions).order_by(tickets.c.number.desc()).limit(limit)
+    return [_ticket(row) for row in connection.execute(query)]
+
+
+def by_id(connection: Connection, ticket_id: str) -> Ticket:
+    found = where(connection, tickets.c.id == normal_id(ticket_id))
+    if not found:
+        raise NotFound(f"there is no ticket {ticket_id[:40]}")
+    return found[0]
+
+
+def decided(connection: Connection, ids: Collection[str]) -> list[Ticket]:
+    return where(connection, tickets.c.id.in_(ids), ~PENDING)
+
+
+def live(connection: Connection, binding: Binding) -> Ticket | None:
+    """The ticket that answers this statement: an approval before a rejection, a rejection before a pending one."""
+    same = tickets.c.key == binding.key
+    if binding.loose_key is not None:
+        same |= tickets.c.loose_key == binding.loose_key
+    order = ("approved", "rejected", "pending")
+    found = [
+        ticket
+        for ticket in where(connection, same, tickets.c.expires_at > NOW, STATE.in_(order))
+        if ticket.state != "approved" or ticket.covers(binding)
+    ]
+    found.sort(key=lambda ticket: (order.index(ticket.state), ticket.binding.key != binding.key))
+    return replace(found[0], asked=binding) if found else None
+
+
+def whole(connection: Connection, ticket_id: str) -> Ticket:
+    ticket = by_id(connection, ticket_id)
+    stored = connection.execute(select(evidence).where(evidence.c.ticket_id == ticket.id)).one_or_none()
+    if stored is None:
+        raise NotFound(f"there is no ticket {ticket.id}")
+    return replace(ticket, sql=stored.sql, evidence=stored.evidence)
+
+
+def search(connection: Connection, wanted: Search) -> list[Ticket]:
+    conditions: list[ColumnElement[bool]] = []
+    if wanted.states:
+        conditions.append(STATE.in_(wanted.states))
+        if "expired" not in wanted.states:
+            conditions.append(tickets.c.state.in_(wanted.states))  # says the same, in a way that an index can use
+    if wanted.outcome:
+        conditions.append(wanted.outcome == OUTCOME)
+    if wanted.agent:
+        conditions.append(tickets.c.agent == wanted.agent)
+    if wanted.database:
+        conditions.append(tickets.c.database == wanted.database)
+    if wanted.rule:
+        conditions.append(_lists(tickets.c.rules, json.dumps(wanted.rule)))
+    if wanted.table:
+        quoted = json.dumps(wanted.table)
+        conditions.append(or_(_lists(tickets.c.tables, quoted), _lists(tickets.c.tables, "." + quoted[1:])))
+    if wanted.since is not None:
+        conditions.append(tickets.c.created_at >= wanted.since)
+    if wanted.until is not None:
+        conditions.append(tickets.c.created_at < wanted.until)
+    if wanted.before:
+        number = connection.scalar(select(tickets.c.number).where(tickets.c.id == normal_id(wanted.before)))
+        if number is None:
+            raise NotFound(f"there is no ticket {wanted.before[:40]} to page from")
+        conditions.append(tickets.c.number < number)
+    return where(connection, *conditions, limit=wanted.limit)
+
+
+def _lists(column: ColumnElement[Any], json_text: str) -> ColumnElement[bool]:
+    return type_coerce(column, Text).icontains(json_text, autoescape=True)
+
+
+def backlog(connection: Connection) -> tuple[int, float | None]:
+    """How many tickets are pending, and when the oldest was raised."""
+    number, oldest = connection.execute(select(func.count(), func.min(tickets.c.created_at)).where(PENDING)).one()
+    return number, oldest
+
+
+def awaited_elsewhere(connection: Connection, process: str) -> set[str]:
+    query = select(waiters.c.ticket_id).where(waiters.c.process != process, waiters.c.stale_at > NOW)
+    return set(connection.scalars(query))

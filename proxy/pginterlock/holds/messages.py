@@ -1,0 +1,72 @@
+"""What a notification says. It leaves the building, so it has no SQL, no values, no comment and no free-text reason."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from pginterlock.holds.ticket import Ticket
+from pginterlock.radius.evidence import RowCount
+
+_SLACK_LINES = 8
+_HEADLINES = {"opened": "needs a decision", "approved": "is approved", "rejected": "is rejected", "expired": "expired"}
+
+
+def timestamp(seconds: float | None) -> str | None:
+    if seconds is None:
+        return None
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def webhook_body(event: str, ticket: Ticket, link: str | None) -> dict[str, Any]:
+    return {
+        "version": 1,
+        "event": f"ticket.{event}",
+        "ticket": {
+            "id": ticket.id,
+            "url": link,
+            "state": ticket.state,
+            "agent": ticket.agent,
+            "database": ticket.database,
+            "rules": [match.rule for match in ticket.matches],
+            "counts": [
+                {name: getattr(count, name) for name in ("table", "operation", "rows", "total", "basis")}
+                for count in ticket.counts
+            ],
+            "decided_by": ticket.decided_by,
+            "created_at": timestamp(ticket.created_at),
+            "expires_at": timestamp(ticket.expires_at),
+        },
+    }
+
+
+def slack_body(event: str, ticket: Ticket, link: str | None) -> dict[str, Any]:
+    lines = [f"{ticket.agent} on {ticket.database}", "Rules: " + ", ".join(match.rule for match in ticket.matches)]
+    lines += map(_radius, ticket.counts[:_SLACK_LINES])
+    if len(ticket.counts) > _SLACK_LINES:
+        lines.append(f"and {len(ticket.counts) - _SLACK_LINES} more")
+    if event in ("approved", "rejected"):
+        lines.append(f"By {ticket.decided_by}")
+    details = "\n".join(map(_escape, lines))[:2_900]  # Slack refuses a section of over 3,000 characters
+    name = f"<{_escape(link)}|Ticket {ticket.id}>" if link else f"Ticket {ticket.id}"
+    headline = f"{name} {_HEADLINES[event]}"
+    return {
+        "text": f"{headline}: {_escape(lines[0])}",
+        "mrkdwn": False,
+        "parse": "none",
+        "unfurl_links": False,
+        # An agent chooses its tables' names. In plain_text they can neither format, link nor mention.
+        "blocks": [
+            {"type": "section", "text": {"type": "mrkdwn", "text": f"*{headline}*", "verbatim": True}},
+            {"type": "section", "text": {"type": "plain_text", "text": details, "emoji": False}},
+        ],
+    }
+
+
+def _radius(count: RowCount) -> str:
+    rows = "an unknown number" if count.rows is None else f"{count.rows:,}"
+    total = "" if count.total is None else f" of {count.total:,}"
+    return f"{count.operation} {count.table}: {rows}{total} rows ({count.basis})"
+
+
+def _escape(text: str) -> str:
+    printable = "".join(each if each.isprintable() else " " for each in text)
+    return printable.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")

@@ -1,0 +1,57 @@
+"""Who must agree before a held statement runs. Tickets and grants are judged alike."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from pginterlock.policy.verdict import Action, Match
+
+
+@dataclass(frozen=True, slots=True)
+class Approver:
+    name: str
+    groups: tuple[str, ...] = ()
+    admin: bool = False  # may add and revoke approvers; it stands in for no group
+
+
+@dataclass(frozen=True, slots=True)
+class Approval:
+    approver: str
+    groups: tuple[str, ...]  # as they were when it was given
+    at: float
+    fresh_values: bool = False
+
+    @classmethod
+    def load(cls, stored: dict[str, Any]) -> Self:
+        return cls(stored["approver"], tuple(stored["groups"]), stored["at"], stored["fresh_values"])
+
+
+@dataclass(frozen=True, slots=True)
+class Need:
+    """`approvers` more people, from `group` if there is one."""
+
+    group: str | None
+    approvers: int
+
+    def admits(self, groups: Sequence[str]) -> bool:
+        return self.group is None or self.group.casefold() in (group.casefold() for group in groups)
+
+    def __str__(self) -> str:
+        people = "1 approver" if self.approvers == 1 else f"{self.approvers} approvers"
+        return f"{people} from the group {self.group}" if self.group else people
+
+
+def unmet(matches: Sequence[Match], approvals: Sequence[Approval]) -> list[Need]:
+    """What is still missing: nothing once every rule that holds has its approvers."""
+    wanted: dict[str | None, int] = {}
+    for match in matches:
+        if match.action is Action.HOLD:
+            wanted[match.group] = max(wanted.get(match.group, 1), match.approvers)
+    needs = []
+    for group, number in (wanted or {None: 1}).items():
+        given = {each.approver.casefold() for each in approvals if Need(group, number).admits(each.groups)}
+        if len(given) < number:
+            needs.append(Need(group, number - len(given)))
+    # A group's members count as anyone too, so a need for anyone is worth naming only when it is the largest.
+    from_groups = max((need.approvers for need in needs if need.group), default=0)
+    return [need for need in needs if need.group or need.approvers > from_groups]

@@ -1,0 +1,196 @@
+"""Every way in which a ticket changes state. Each function is one transaction, and reports what it changed.
+
+    pending -> approved -> spent -> approved again, if refunded
+    pending, approved -> rejected, expired
+    pending, approved, spent -> superseded
+
+Changes to one agent's tickets take turns, across processes, so that what a function reads stays true until it commits.
+"""
+
+import time
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from sqlalchemy import Connection, delete, func, insert, select, update
+
+from pginterlock.holds import lookup
+from pginterlock.holds.errors import Conflict, Forbidden, Invalid, TooManyTickets
+from pginterlock.holds.ids import unused_id
+from pginterlock.holds.quorum import Approval, Approver, unmet
+from pginterlock.holds.settings import HoldSettings
+from pginterlock.holds.ticket import Draft, Settlement, Ticket
+from pginterlock.store.dialect import serialize
+from pginterlock.store.tables import evidence, tickets
+
+LISTED_SQL = 4_000
+REASON_LIMIT = 2_000
+BATCH = 200
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    event: str | None  # None: the ticket was left as it is
+    ticket: Ticket
+    by: str | None = None
+
+
+def _locked(connection: Connection, ticket_id: str) -> Ticket:
+    serialize(connection, f"tickets {lookup.by_id(connection, ticket_id).agent}")
+    return lookup.by_id(connection, ticket_id)
+
+
+def _set(connection: Connection, ticket: Ticket, **values: Any) -> Ticket:
+    connection.execute(update(tickets).where(tickets.c.id == ticket.id).values(values))
+    return lookup.by_id(connection, ticket.id)
+
+
+def _too_late(ticket: Ticket) -> Conflict:
+    words = {
+        "approved": f"is already approved, by {ticket.decided_by}",
+        "rejected": f"was rejected by {ticket.decided_by}",
+        "spent": "was approved and has been used",
+        "expired": "has expired; the agent gets a new one by sending the statement again",
+        "superseded": "was superseded, because the statement now changes more rows than it shows",
+    }
+    return Conflict(f"ticket {ticket.id} {words[ticket.state]}")
+
+
+def open_ticket(connection: Connection, draft: Draft, settings: HoldSettings) -> Change:
+    serialize(connection, f"tickets {draft.agent}")
+    if existing := lookup.live(connection, draft.binding):
+        return Change(None, existing)
+    waiting = connection.execute(select(func.count()).where(tickets.c.agent == draft.agent, lookup.PENDING))
+    if waiting.scalar_one() >= settings.pending_per_agent:
+        raise TooManyTickets(draft.agent, settings.pending_per_agent)
+    now, ticket_id, shown = time.time(), unused_id(connection, tickets.c.id), asdict(draft.evidence)
+    values = {
+        "id": ticket_id,
+        "state": "pending",
+        "agent": draft.agent,
+        "database": draft.database,
+        "role": draft.role,
+        "search_path": draft.search_path,
+        "system_identifier": draft.system_identifier,
+        "gate": draft.gate,
+        "key": draft.binding.key,
+        "loose_key": draft.binding.loose_key,
+        "sql": draft.sql[:LISTED_SQL],
+        "sql_length": len(draft.sql),
+        "rules": [match.rule for match in draft.matches],
+        "tables": list(dict.fromkeys([*draft.tables, *(count.table for count in draft.evidence.counts)])),
+        "matches": [asdict(match) for match in draft.matches],
+        "counts": shown["counts"],
+        "fresh_values": draft.fresh_values,
+        "approvals": [],
+        "fresh_values_allowed": False,
+        "created_at": now,
+        "expires_at": now + settings.pending_ttl,
+    }
+    connection.execute(insert(tickets), values)
+    connection.execute(insert(evidence), {"ticket_id": ticket_id, "sql": draft.sql, "evidence": shown})
+    return Change("opened", replace(lookup.by_id(connection, ticket_id), asked=draft.binding))
+
+
+def approve(connection: Connection, ticket_id: str, by: Approver, fresh_values: bool, ttl: float) -> Change:
+    ticket = _locked(connection, ticket_id)
+    if ticket.state != "pending":
+        raise _too_late(ticket)
+    if fresh_values and ticket.binding.loose_key is None:
+        raise Invalid(f"ticket {ticket.id} has no timestamp or UUID that could be left free; approve it as it is")
+    needs = " and ".join(map(str, ticket.needs))
+    if any(each.approver.casefold() == by.name.casefold() for each in ticket.approvals):
+        raise Conflict(f"you have already approved ticket {ticket.id}; it still needs {needs}")
+    now = time.time()
+    approvals = [*ticket.approvals, Approval(by.name, by.groups, now, fresh_values)]
+    missing = unmet(ticket.matches, approvals)
+    if missing == ticket.needs:
+        raise Forbidden(f"ticket {ticket.id} needs {needs}, and {by.name} is not a member")
+    stored = [asdict(each) for each in approvals]
+    if missing:
+        return Change("signed", _set(connection, ticket, approvals=stored), by.name)
+    approved = _set(
+        connection,
+        ticket,
+        state="approved",
+        approvals=stored,
+        fresh_values_allowed=all(each.fresh_values for each in approvals),
+        decided_at=now,
+        decided_by=", ".join(each.approver for each in approvals),
+        expires_at=now + ttl,
+    )
+    return Change("approved", approved, by.name)
+
+
+def reject(connection: Connection, ticket_id: str, by: Approver, reason: str, ttl: float) -> Change:
+    """Anyone may stop a statement, even one that is approved, until it runs."""
+    # The reason goes into a Postgres error message, which a NUL would cut short and a terminal may print.
+    reason = " ".join("".join(each if each.isprintable() else " " for each in reason).split())
+    if not 0 < len(reason) <= REASON_LIMIT:
+        raise Invalid(f"a rejection needs a reason of 1 to {REASON_LIMIT:,} characters: the agent acts on it")
+    ticket = _locked(connection, ticket_id)
+    if ticket.state not in ("pending", "approved"):
+        raise _too_late(ticket)
+    now = time.time()
+    values = {"state": "rejected", "reason": reason, "decided_at": now, "decided_by": by.name, "expires_at": now + ttl}
+    return Change("rejected", _set(connection, ticket, **values), by.name)
+
+
+def spend(connection: Connection, held: Ticket) -> Change:
+    ticket = _locked(connection, held.id)
+    if ticket.state != "approved" or not ticket.covers(held.asked or ticket.binding):
+        return Change(None, ticket)
+    return Change("spent", _set(connection, ticket, state="spent", spent_at=time.time(), outcome=None))
+
+
+def settle(
+    connection: Connection, ticket_id: str, outcome: Settlement, refund: bool, transaction: str | None
+) -> Change:
+    ticket = _locked(connection, ticket_id)
+    if ticket.state not in ("spent", "superseded") or ticket.outcome == "committed":
+        return Change(None, ticket)
+    unused = ticket.state == "spent" and not {outcome, ticket.outcome} & {"committed", "ran"}
+    # Someone may since have been asked about the same statement, and their answer is the later one.
+    if refund and unused and lookup.live(connection, ticket.binding) is None:
+        return Change("refunded", _set(connection, ticket, state="approved", outcome=outcome))
+    return Change("settled", _set(connection, ticket, outcome=outcome, transaction_id=transaction))
+
+
+def supersede(connection: Connection, ticket_id: str) -> Change:
+    ticket = _locked(connection, ticket_id)
+    if ticket.state not in ("pending", "approved", "spent") or ticket.outcome in ("committed", "ran"):
+        return Change(None, ticket)
+    outcome = "never_ran" if ticket.state == "approved" and ticket.outcome is None else tickets.c.outcome
+    return Change("superseded", _set(connection, ticket, state="superseded", outcome=outcome))
+
+
+def expire(connection: Connection) -> list[Change]:
+    changes = []
+    # By agent, so that two processes take their locks in the same order.
+    for lapsed in sorted(lookup.where(connection, lookup.LAPSED, limit=BATCH), key=lambda ticket: ticket.agent):
+        serialize(connection, f"tickets {lapsed.agent}")
+        marked = update(tickets).where(tickets.c.id == lapsed.id, lookup.LAPSED)
+        if connection.execute(marked.values(state="expired", outcome=lookup.OUTCOME)).rowcount:
+            changes.append(Change("expired", lookup.by_id(connection, lapsed.id)))
+    return changes
+
+
+def withdraw(connection: Connection, name: str, by: Approver) -> list[Change]:
+    """Takes back what a revoked approver has approved and no agent has used."""
+    standing = tickets.c.state.in_(("pending", "approved", "spent")) & (tickets.c.expires_at > lookup.NOW)
+    signed = [each for each in lookup.where(connection, standing) if name in (a.approver for a in each.approvals)]
+    changes = []
+    for found in sorted(signed, key=lambda ticket: ticket.agent):
+        ticket = _locked(connection, found.id)
+        if ticket.state == "pending":
+            rest = [asdict(each) for each in ticket.approvals if each.approver != name]
+            changes.append(Change("withdrawn", _set(connection, ticket, approvals=rest), by.name))
+        elif ticket.state == "approved":
+            changes.append(Change("withdrawn", _set(connection, ticket, expires_at=time.time()), by.name))
+        elif ticket.state == "spent":
+            _set(connection, ticket, expires_at=time.time())  # so that a refund cannot revive it
+    return changes
+
+
+def prune(connection: Connection, before: float) -> int:
+    old = select(tickets.c.id).where(tickets.c.expires_at < before, ~lookup.LAPSED).limit(BATCH)
+    return connection.execute(delete(tickets).where(tickets.c.id.in_(old))).rowcount

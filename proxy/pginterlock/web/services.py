@@ -1,0 +1,37 @@
+"""What the admin port is given by the server. It never connects upstream."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Annotated
+
+from fastapi import Depends, Request
+
+from pginterlock.holds.approvers import Approvers
+from pginterlock.holds.desk import Desk
+from pginterlock.record.record import Record
+from pginterlock.store.store import Store
+from pginterlock.web.settings import WebSettings
+
+if TYPE_CHECKING:
+    from pginterlock.policy.policy import Policy
+
+
+@dataclass(frozen=True, slots=True)
+class Services:
+    store: Store
+    desk: Desk
+    approvers: Approvers
+    record: Record
+    policy: Callable[[], "Policy"]  # a function, since a reload replaces the policy
+    observe: bool
+    ready: Callable[[], Awaitable[str | None]]  # why the proxy should get no clients now, or None
+    metrics: Callable[[], bytes]
+    settings: WebSettings = field(default_factory=WebSettings)
+
+
+async def services_of(request: Request) -> Services:
+    services: Services = request.app.state.services
+    return services
+
+
+Provided = Annotated[Services, Depends(services_of)]
