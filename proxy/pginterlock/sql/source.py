@@ -8,6 +8,9 @@ from pginterlock.sql.facts import SqlError
 from pginterlock.sql.parser import Node, parse, scan
 
 
+LITERALS = frozenset({"SCONST", "USCONST", "BCONST", "XCONST", "ICONST", "FCONST"})
+
+
 class Text:
     """Indexes count tokens. A range leaves out its end."""
 
@@ -49,7 +52,8 @@ class Text:
         """The next of these tokens on this level, or else the level's end."""
         for index in self.level(start):
             # After a dot or AS a keyword is a name, and IS DISTINCT FROM starts no clause.
-            if self.kind(index) in kinds and (index == start or self.kind(index - 1) not in (".", "AS", "DISTINCT")):
+            kind = self.kind(index)
+            if kind in kinds and (len(kind) == 1 or self.kind(index - 1) not in (".", "AS", "DISTINCT")):
                 break
         return index
 

@@ -71,6 +71,5 @@ def inline_execute(execute_text: str, prepare_text: str) -> str:
             value = arguments[number - 1]
             cast = f"(CAST({value} AS {types[number - 1]}))" if number <= len(types) else f"({value})"
             edits.append((index, index + 1, cast))
-    inlined = body.replaced(edits)
     # Postgres evaluates an argument even if the body ignores it. The EXECUTE's own facts still show its calls.
-    return source.replaced([(start, end, inlined)])
+    return source.replaced([(start, end, body.replaced(edits))])

@@ -1,0 +1,113 @@
+"""Masks the values in a statement that should reach neither a log nor an approver."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from pginterlock.sql.facts import SqlError
+from pginterlock.sql.parser import Node, scan
+from pginterlock.sql.source import LITERALS, Text
+from pginterlock.sql.tree import descend, last_word
+
+MASK = "'***'"
+
+_MAY_HOLD_SECRET = re.compile(r"password|secret|connection|://|dblink|crypt", re.IGNORECASE)
+_HOLDS_SECRET = re.compile(
+    r"password\s*(=|e?'|\$|%)|connection\s*e?['$]|://[^/@\s:]{0,200}:[^/@\s]{1,500}@", re.IGNORECASE
+)
+_BEFORE_SECRET = re.compile(r'"?(\w*password|\w*secret\w*|connection)"?', re.IGNORECASE)
+_TAKES_SECRET = re.compile(r"dblink_connect.*|crypt|(pgp_\w+_)?(en|de)crypt.*")
+_EXPRESSIONS = ("A_Expr", "FuncCall", "CaseExpr", "CoalesceExpr", "MinMaxExpr")
+
+
+def redact(text: str, columns: frozenset[str] | None) -> tuple[str, frozenset[int]]:
+    """The text, and the parameters, masked where they meet these columns (None: any) or are passwords. Never raises."""
+    if columns is not None and not columns and not _MAY_HOLD_SECRET.search(text):
+        return text, frozenset()
+    try:
+        source = Text(text)
+    except SqlError:
+        return _without_literals(text)
+    tokens = source.tokens
+    masked = set(range(len(tokens))) if columns is None else set()
+    for statement in source.statements if columns is not None else ():
+        for kind, node in descend(list(_secret_parts(statement, columns or frozenset()))):
+            if kind in ("A_Const", "ParamRef") and node.get("location", -1) >= 0:
+                index = source.index(node)
+                while source.kind(index) in ("-", "("):
+                    index += 1
+                masked.add(index)
+    for index, token in enumerate(tokens):
+        if token.kind in ("SCONST", "USCONST"):
+            word = source.cut(index, index + 1)
+            before = source.cut(index - 1, index) if index else ""
+            is_code = before.lower() in ("do", "as", "plpgsql")
+            names_column = is_code and any(column.lower() in word.lower() for column in columns or ())
+            if names_column or _BEFORE_SECRET.fullmatch(before[:100]) or _HOLDS_SECRET.search(word):
+                masked.add(index)
+    edits = [(index, index + 1, MASK) for index in masked if source.kind(index) in LITERALS]
+    numbers = [source.cut(index, index + 1) for index in masked if source.kind(index) == "PARAM"]
+    return source.replaced(edits), frozenset(int(number[1:]) for number in numbers)
+
+
+def _without_literals(text: str) -> tuple[str, frozenset[int]]:
+    """Text that does not parse may have meant anything."""
+    parameters = frozenset(map(int, re.findall(r"\$([0-9]{1,5})", text)))
+    try:
+        tokens = scan(text)
+    except SqlError:
+        return re.split(r"['$0-9\x00]", text, maxsplit=1)[0] + MASK, parameters
+    pieces, done = [], 0
+    for token in tokens:
+        if token.kind in LITERALS:
+            pieces += [text[done : token.start], MASK]
+            done = token.end
+    return "".join([*pieces, text[done:]]), parameters
+
+
+def _secret_parts(statement: Node, columns: frozenset[str]) -> Iterator[Any]:
+    for kind, node in descend(statement):
+        if kind == "FuncCall" and _TAKES_SECRET.fullmatch(name := last_word(node["funcname"])):
+            yield node
+        elif kind == "FuncCall" and name.startswith("dblink"):
+            yield node.get("args", [])[:1]
+    parts = list(_meeting(statement, columns)) if columns else []
+    yield parts
+    # A value that comes by another column was written somewhere else: in a VALUES list, a CTE or a function.
+    if _column_names(parts) - columns:
+        for _, node in descend(statement):
+            yield [node.get(key) for key in ("fromClause", "usingClause", "sourceRelation", "withClause")]
+
+
+def _meeting(statement: Node, columns: frozenset[str]) -> Iterator[Any]:
+    """The subtrees whose values are stored in these columns or compared with them."""
+    for kind, node in descend(statement, skip=_EXPRESSIONS):
+        if kind in _EXPRESSIONS:
+            if _column_names(node) & columns:
+                yield node
+        elif kind == "SubLink" and "testexpr" in node:
+            selected = node["subselect"]["SelectStmt"].get("targetList")
+            if _column_names([node["testexpr"], selected]) & columns:
+                yield node
+        elif (
+            kind in ("ResTarget", "AlterTableCmd", "ColumnDef") and (node.get("name") or node.get("colname")) in columns
+        ):
+            yield node
+        elif kind == "InsertStmt" and "selectStmt" in node:
+            query = node["selectStmt"]["SelectStmt"]
+            rows = [row["List"]["items"] for row in query.get("valuesLists", [])] or [query.get("targetList", [])]
+            yield from _inserted(node.get("cols", []), rows, query, columns)
+        elif kind == "MergeWhenClause" and "values" in node:
+            yield from _inserted(node.get("targetList", []), [node["values"]], node["values"], columns)
+
+
+def _inserted(listed: list[Node], rows: list[list[Node]], whole: Any, columns: frozenset[str]) -> Iterator[Any]:
+    positions = [position for position, item in enumerate(listed) if item["ResTarget"]["name"] in columns]
+    if not listed or (positions and (len(rows[0]) != len(listed) or _column_names(rows[0]))):
+        yield whole  # which value goes where cannot be told
+    else:
+        yield [row[position : position + 1] for row in rows for position in positions]
+
+
+def _column_names(root: Any) -> set[str]:
+    return {last_word(node["fields"]) for kind, node in descend(root) if kind == "ColumnRef"}

@@ -1,0 +1,167 @@
+"""A statement with parts of it left out: for caches, for reports, and for recognising it when it is sent again."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from pginterlock.sql import parser
+from pginterlock.sql.facts import SqlError
+from pginterlock.sql.parser import Node
+from pginterlock.sql.source import LITERALS, Text
+from pginterlock.sql.tree import constant, descend, fingerprint, last_word, unwrap
+
+_MAX_KEYED_BYTES = 32_768
+_MAX_PRETTY_CHARACTERS = 20_000
+
+# One query, in the part of the language where a quote always opens or closes a string and where a run of digits
+# with no letter beside it is always a number. In other statements a literal can be an option: EXPLAIN (ANALYZE 0).
+_is_simple_query = re.compile(
+    rb"""[ \t\r\n(]*+ (?i:select|with|values|table) \b
+    (?: [A-Za-z0-9_ \t\r\n(),.=<>*+:!%^~|@\#?\[\]]++
+      | "(?:[A-Za-z_]\w*+|[ .?])++"
+      | '[\t\r\n\x20-\x26\x28-\x5b\x5d-\x7e]*+'
+      | \$[0-9] | -(?!-) | /(?!\*) | &(?!["'])
+    )*+
+    (?:;[ \t\r\n]*+)?""",
+    re.VERBOSE,
+).fullmatch
+_strip_strings = re.compile(rb"'[^']*+'").sub
+_strip_numbers = re.compile(rb"[0-9](?<![\w$.][0-9])[0-9]*+(?:\.[0-9]++)?(?![\w$.])").sub
+
+_OPERANDS = LITERALS | {"IDENT", "UIDENT", "PARAM", ")", "]"}
+_TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d(:\d\d(\.\d+)?)? ?(Z|UTC|[+-]\d\d(:?\d\d){0,2})?", re.ASCII)
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
+_BARE_UUID = re.compile(r"[0-9a-f]{32}", re.IGNORECASE)
+
+
+def read_key(raw: bytes) -> bytes | None:
+    """A query without its literals. If one text with this key is a READ, any other has the same facts or is invalid.
+
+    Lineage can differ: ORDER BY 1 and ORDER BY 2 share a key.
+    """
+    if len(raw) > _MAX_KEYED_BYTES or not _is_simple_query(raw):
+        return None
+    key = _strip_numbers(b"0", _strip_strings(b"''", raw) if 39 in raw else raw)
+    return None if key.lower().find(b"set_config") >= 0 else key
+
+
+def shape(text: str) -> str:
+    """Constants become $n, comments go, and white space becomes one space. Never raises, and never keeps a string."""
+    try:
+        tokens = parser.scan(text)
+    except SqlError:
+        return " ".join(re.split(r"""['$\x00]""", text, maxsplit=1)[0].split())
+    given = [text[token.start + 1 : token.end] for token in tokens if token.kind == "PARAM"]
+    number = max((int(digits) for digits in given if digits.isdigit() and len(digits) < 10), default=0)
+    pieces: list[str] = []
+    for index, token in enumerate(tokens):
+        before = tokens[index - 1].kind if index else ""
+        word = text[token.start : token.end]
+        gap = " " if index and tokens[index - 1].end < token.start else ""
+        if token.kind in LITERALS or (token.kind in ("TRUE_P", "FALSE_P") and before not in ("IS", "NOT")):
+            number += 1
+            word = f"${number}"
+            if before == "-" and not gap and index > 1 and tokens[index - 2].kind not in _OPERANDS:
+                gap = pieces.pop()[:-1]  # the sign is part of the constant
+            elif pieces and (pieces[-1][-1].isalnum() or pieces[-1][-1] == "_"):
+                gap = " "
+        pieces.append(gap + word)
+    return "".join(pieces).rstrip("; ")
+
+
+def purpose(text: str) -> str | None:
+    if "--" not in text and "/*" not in text:
+        return None
+    try:
+        tokens = parser.scan(text, comments=True)
+    except SqlError:
+        return None
+    comments = [
+        text[token.start + 2 : token.end - (2 if token.kind == "C_COMMENT" else 0)].strip()
+        for token in tokens
+        if token.kind in ("C_COMMENT", "SQL_COMMENT")
+    ]
+    return "\n".join(filter(None, comments)) or None
+
+
+def pretty(text: str) -> str:
+    """An approver decides on what this returns, so it must parse to the very same tree."""
+    if len(text) > _MAX_PRETTY_CHARACTERS:
+        return text
+    try:
+        before = fingerprint([raw["stmt"] for raw in parser.parse(text)])
+        formatted = parser.prettify(text)
+        if formatted and fingerprint([raw["stmt"] for raw in parser.parse(formatted)]) == before:
+            return formatted
+    except SqlError:
+        pass
+    return text
+
+
+@dataclass(frozen=True, slots=True)
+class Loose:
+    text: str
+    freed: tuple[str, ...]  # such as "updated_at: timestamp"
+    parameters: frozenset[int]  # those that only give a column its value
+
+
+def loosen(text: str) -> Loose:
+    """Frees the timestamps and UUIDs that a write stores, and none that could choose its rows."""
+    source = Text(text)
+    edits, freed, stored = [], [], set()
+    for statement in source.statements:
+        for column, value in _stored_values(*unwrap(statement)):
+            uuids = []
+            for kind, node in descend(value, skip=("SubLink", "CaseExpr", "typeName")):
+                if kind == "ParamRef":
+                    stored.add(node["location"])
+                elif kind == "TypeCast" and last_word(node["typeName"]["names"]) == "uuid":
+                    uuids.append(constant(node["arg"]))
+                elif kind == "A_Const" and "sval" in node and (label := _fresh_type(node["sval"].get("sval"), uuids)):
+                    index = source.index(node)
+                    edits.append((index, index + 1, "{" + label + "}"))  # braces, which no valid text has there
+                    freed.append(f"{column}: {label}")
+    uses = [node for kind, node in descend(source.statements) if kind == "ParamRef"]
+    bound = {node.get("number", 0) for node in uses if node["location"] not in stored}
+    parameters = frozenset(node.get("number", 0) for node in uses) - bound
+    return Loose(source.replaced(edits), tuple(dict.fromkeys(freed)), parameters)
+
+
+def _fresh_type(value: str | None, cast_to_uuid: list[str | None]) -> str | None:
+    if value and _TIMESTAMP.fullmatch(value):
+        return "timestamp"
+    if value and (_UUID.fullmatch(value) or (value in cast_to_uuid and _BARE_UUID.fullmatch(value))):
+        return "uuid"
+    return None
+
+
+def _stored_values(kind: str, node: Node) -> Iterator[tuple[str, Node]]:
+    """Each column with its new value. A write inside a CTE is left out: what it returns may feed a filter."""
+    conflict = node.get("onConflictClause", {})
+    assignments = list(node["targetList"] if kind == "UpdateStmt" else conflict.get("targetList", []))
+    rows: list[tuple[list[Node], list[Node]]] = []
+    for clause in (item["MergeWhenClause"] for item in node.get("mergeWhenClauses", [])):
+        if "values" in clause:
+            rows.append((clause.get("targetList", []), clause["values"]))
+        elif clause["commandType"] == "CMD_UPDATE":
+            assignments += clause["targetList"]
+    if kind == "InsertStmt" and "selectStmt" in node:
+        query = node["selectStmt"]["SelectStmt"]
+        listed = [row["List"]["items"] for row in query.get("valuesLists", [])]
+        listed.append([target["ResTarget"]["val"] for target in query.get("targetList", [])])
+        rows += [(node.get("cols", []), values) for values in listed]
+    for target in (item["ResTarget"] for item in assignments):
+        value = target["val"]
+        if (several := value.get("MultiAssignRef")) and "RowExpr" in several["source"]:
+            value = several["source"]["RowExpr"].get("args", [])[several["colno"] - 1 : several["colno"]]
+        yield target["name"], value
+    # In an upsert the key's value chooses the row to overwrite.
+    keys = [item["IndexElem"].get("name") for item in conflict.get("infer", {}).get("indexElems", [])]
+    upsert = "targetList" in conflict
+    for columns, values in rows:
+        if upsert and not (columns and keys and all(keys)):
+            continue
+        for position, value in enumerate(values):
+            column = columns[position]["ResTarget"]["name"] if position < len(columns) else f"column {position + 1}"
+            if not (upsert and column in keys):
+                yield column, value
