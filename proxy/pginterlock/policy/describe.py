@@ -1,0 +1,80 @@
+"""Facts and catalog in, the `stmt.*` fields out."""
+
+from collections.abc import Callable, Iterable
+
+from pginterlock.policy.fields import Spellings
+from pginterlock.policy.hazards import hazards, is_irreversible
+from pginterlock.policy.sensitive import Sensitivity
+from pginterlock.policy.subject import Subject
+from pginterlock.policy.tables import Guess, Table, resolve, spell, through_views
+from pginterlock.sql.catalog import Catalog
+from pginterlock.sql.facts import Alteration, Name, Statement
+
+
+def describe(
+    statement: Statement,
+    catalog: Catalog,
+    guess: Guess,
+    sensitivity: Sensitivity,
+    is_bookkeeping: Callable[[Name], bool],
+) -> Subject:
+    facts = statement.facts
+    changed = [write.table for write in facts.writes] + [one.relation for one in facts.alterations if one.relation]
+    named = {name: resolve(name, catalog, guess) for name in (*facts.tables, *changed)}
+    reached = through_views(named.values(), catalog)
+
+    def is_temporary(table: Table) -> bool:
+        # A temporary view writes through to the tables under it.
+        return all(one.temporary for one in through_views([table], catalog))
+
+    def is_spared(table: Table) -> bool:
+        stored = [one for one in through_views([table], catalog) if not (one.relation and one.relation.kind == "v")]
+        return bool(stored) and all(one.temporary or is_bookkeeping(one.name) for one in stored)
+
+    def alters_temporary(alteration: Alteration) -> bool:
+        if alteration.temporary or alteration.relation is None or alteration.action == "create":
+            return alteration.temporary
+        return named[alteration.relation].temporary and alteration.harm not in ("code", "privileges")
+
+    writes = [write for write in facts.writes if not is_temporary(named[write.table])]
+    guarded = [write for write in writes if not is_spared(named[write.table])]
+    alterations = [alteration for alteration in facts.alterations if not alters_temporary(alteration)]
+    harms: set[str] = {alteration.harm for alteration in alterations if alteration.harm != "none"}
+    if any(write.operation == "truncate" for write in writes):
+        harms.add("loses_data")
+
+    functions = list(dict.fromkeys((*facts.functions, *catalog.functions)))
+    written = through_views((named[write.table] for write in facts.writes), catalog)
+    found = set(hazards(facts, catalog, functions, [table.name for table in written]))
+    touch = sensitivity.touch(statement, named, reached, catalog)
+    return Subject(
+        kind=facts.kind,
+        effect=facts.effect.value,
+        tables=tuple(dict.fromkeys(str(table.name) for table in named.values())),
+        reached=spell(reached),
+        targets=spell(through_views((named[name] for name in changed), catalog)),
+        operations=_words(write.operation for write in facts.writes),
+        functions=tuple(_function(name, catalog) for name in functions),
+        settings=_words(setting.name for setting in facts.settings if setting.name),
+        unfiltered=any(w.operation in ("update", "delete") and (w.always_true or not w.has_where) for w in guarded),
+        touch_only=any(write.touch_only for write in guarded),
+        temporary=bool(facts.writes or facts.alterations) and not writes and not alterations,
+        locks_rows=facts.locks_rows,
+        explain_analyze=facts.explain_analyze,
+        actions=_words(alteration.action for alteration in facts.alterations),
+        objects=_words(alteration.object for alteration in facts.alterations),
+        harms=_words(harms),
+        hazards=_words(found),
+        sensitive_tables=tuple(dict.fromkeys(table.spellings for table in touch.tables)),
+        irreversible=is_irreversible(facts, functions, found),
+        masks=touch.masks,
+    )
+
+
+def _words(words: Iterable[str]) -> tuple[str, ...]:
+    return tuple(sorted(set(words)))
+
+
+def _function(name: Name, catalog: Catalog) -> Spellings:
+    resolved = catalog.functions[name].name if name in catalog.functions else name
+    return name.name, f"{resolved.schema or '*'}.{name.name}"

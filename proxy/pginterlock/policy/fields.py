@@ -1,0 +1,76 @@
+"""The fields that a rule may name, and the gates that supply each."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from pginterlock.sql.facts import Effect
+
+Gate = Literal["text", "estimate", "measure"]
+Values = Mapping[str, Hashable]
+
+# The ways to write one table's or function's name. The first is the one that a rule sees as a string.
+Spellings = tuple[str, ...]
+
+UNKNOWN_ROWS = 2**63 - 1
+
+HARMS = ("unsure", "loses_data", "rewrites", "renames", "weakens", "code", "privileges", "other")
+OPERATIONS = ("insert", "update", "delete", "truncate")
+
+
+@dataclass(frozen=True, slots=True)
+class Field:
+    # A word is a string that equals itself in any letter case; a name also equals its other spellings.
+    type: Literal["bool", "int", "double", "string", "word", "words", "names"]
+    gates: frozenset[Gate]
+    words: tuple[str, ...] = ()  # all that it can hold, where that is a closed set
+    tables: str = "stmt.tables"  # the tables that it speaks of: an exception must cover these
+
+
+_ALL: frozenset[Gate] = frozenset({"text", "estimate", "measure"})
+_STATEMENT: frozenset[Gate] = frozenset({"text", "estimate"})
+_COUNTED: frozenset[Gate] = frozenset({"estimate", "measure"})
+_COMMIT: frozenset[Gate] = frozenset({"measure"})
+
+# Not for rules: the sensitive tables behind `stmt.sensitive`.
+SENSITIVE_TABLES = "sensitive tables"
+
+FIELDS = {
+    "agent": Field("string", _ALL),
+    "database": Field("string", _ALL),
+    "stmt.kind": Field("word", _ALL),
+    "stmt.tables": Field("names", _ALL),
+    "stmt.effect": Field("word", _STATEMENT, tuple(Effect)),
+    "stmt.targets": Field("names", _STATEMENT, tables="stmt.targets"),
+    "stmt.operations": Field("words", _STATEMENT, OPERATIONS, "stmt.targets"),
+    "stmt.functions": Field("names", _STATEMENT),
+    "stmt.settings": Field("words", _STATEMENT),
+    "stmt.unfiltered": Field("bool", _STATEMENT, tables="stmt.targets"),
+    "stmt.touch_only": Field("bool", _STATEMENT, tables="stmt.targets"),
+    "stmt.sensitive": Field("bool", _STATEMENT, tables=SENSITIVE_TABLES),
+    "stmt.temporary": Field("bool", _STATEMENT),
+    "stmt.locks_rows": Field("bool", _STATEMENT),
+    "stmt.explain_analyze": Field("bool", _STATEMENT),
+    "stmt.actions": Field("words", _STATEMENT, tables="stmt.targets"),
+    "stmt.objects": Field("words", _STATEMENT, tables="stmt.targets"),
+    "stmt.harms": Field("words", _STATEMENT, HARMS, "stmt.targets"),
+    "stmt.hazards": Field("words", _STATEMENT),
+    "cost": Field("double", frozenset({"estimate"})),
+    "rows": Field("int", _COUNTED),
+    "retry.widened": Field("bool", _COUNTED),
+    "txn.inserted": Field("int", _COMMIT),
+    "txn.updated": Field("int", _COMMIT),
+    "txn.deleted": Field("int", _COMMIT),
+    "txn.rows": Field("int", _COMMIT),
+    "txn.tables": Field("names", _COMMIT),
+    "txn.sensitive": Field("bool", _COMMIT),
+    "txn.unknown": Field("bool", _COMMIT),
+    "budget.rows": Field("int", _COMMIT),
+}
+
+# At Measure these name one table and operation, so a condition that reads them runs once for each.
+PER_CHANGE = frozenset({"stmt.kind", "stmt.tables", "rows"})
+
+
+def gates_supplying(fields: frozenset[str]) -> frozenset[Gate]:
+    return _ALL.intersection(*(FIELDS[name].gates for name in fields))

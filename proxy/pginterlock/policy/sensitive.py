@@ -1,0 +1,153 @@
+"""Finds where a statement touches sensitive tables and columns, and which result columns to mask."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+from pginterlock.policy.patterns import ANY, Pattern
+from pginterlock.policy.tables import NO_GUESS, Table, resolve, through_views
+from pginterlock.sql.catalog import Catalog, Column, Relation
+from pginterlock.sql.facts import Effect, Name, Statement
+
+Treatment = Literal["hold", "mask"]
+
+# The planner's statistics hold sample values of every column.
+_STATISTICS = frozenset(
+    Name("pg_catalog", name)
+    for name in ("pg_statistic", "pg_stats", "pg_statistic_ext_data", "pg_stats_ext", "pg_stats_ext_exprs")
+)
+# Only these send their result columns straight to the client, where a mask can reach them.
+_MASKABLE = ("select", "insert", "update", "delete", "merge")
+_WORD = re.compile(r'"((?:[^"]|"")+)"|(\w+)')
+
+
+@dataclass(frozen=True, slots=True)
+class Sensitive:
+    pattern: Pattern
+    action: Treatment = "hold"
+
+    def __str__(self) -> str:
+        return self.pattern.text
+
+
+class Touch(NamedTuple):
+    tables: list[Table]
+    masks: tuple[str | None, ...] | None = None
+
+
+class Sensitivity:
+    def __init__(self, entries: Sequence[Sensitive]) -> None:
+        self._entries = list(entries)
+        for entry in entries:
+            # People write `users.password_hash` for a column. Read as a schema and a table only, it would guard nothing.
+            pattern = entry.pattern
+            if not (pattern.column or pattern.schema.wild or pattern.table.wild):
+                self._entries.append(replace(entry, pattern=Pattern(pattern.text, ANY, pattern.schema, pattern.table)))
+        self._of_name = lru_cache(maxsize=16_384)(self._find)
+
+    def covers(self, table: Name, column: str | None) -> bool:
+        entries = self._of_name(table)
+        if column is None:
+            return any(entry.pattern.column is None or entry.pattern.column.text == "*" for entry in entries)
+        return _treatment(entries, column) is not None
+
+    def columns(self, catalog: Catalog | None) -> frozenset[str] | None:
+        if catalog is None:
+            parts = [entry.pattern.column for entry in self._entries]
+            names = [part.text for part in parts if part and not part.wild]
+            return frozenset(names) if len(names) == len(parts) else None
+        tables = through_views((resolve(name, catalog, NO_GUESS) for name in catalog.named), catalog)
+        near = [(table.relation, entries) for table in tables if (entries := self._near(table)) and table.relation]
+        # A view can give a column any name.
+        if near and any(table.relation and table.relation.reads for table in tables):
+            return None
+        if any(entry.pattern.column is None for _, entries in near for entry in entries):
+            return None
+        return frozenset(c.name for relation, entries in near for c in relation.columns if _treatment(entries, c.name))
+
+    def touch(self, statement: Statement, named: dict[Name, Table], reached: list[Table], catalog: Catalog) -> Touch:
+        near = [(table, entries) for table in reached if (entries := self._near(table))] if self._entries else []
+        whole = [table for table, entries in near if any(_holds_table(entry) for entry in entries)]
+        if len(whole) == len(near):
+            return Touch(whole)
+
+        # Imported here because it loads sqlglot, which a policy with no sensitive column never needs.
+        from pginterlock.sql.lineage import trace
+
+        facts = statement.facts
+        catalog, tables = self._with_guesses(statement, named, reached, catalog)
+        lineage = trace(statement.text, catalog)
+        if not lineage.complete:
+            return Touch([table for table, _ in near])
+        outputs, exposed = lineage.outputs or (), set(lineage.used | lineage.written)
+        if facts.kind not in _MASKABLE or facts.explain_analyze or facts.effect not in (Effect.READ, Effect.WRITE):
+            outputs, exposed = (), exposed | {source for source in outputs if source}
+
+        def table_of(name: Name) -> Table:
+            return tables.get(name) or Table(name)
+
+        def treatment(name: Name, column: str) -> Treatment | None:
+            return _treatment(self._entries_of(table_of(name)), column)
+
+        touched = [table_of(name) for name, column in sorted(exposed) if treatment(name, column)]
+        masks: list[str | None] = []
+        for source in outputs:
+            action = treatment(*source) if source else None
+            if source and action == "hold":
+                touched.append(table_of(source[0]))
+            masks.append(_mask(catalog, *source) if source and action == "mask" else None)
+        return Touch(whole + touched, tuple(masks) if any(masks) else None)
+
+    def _find(self, table: Name) -> tuple[Sensitive, ...]:
+        if self._entries and table in _STATISTICS:
+            return (Sensitive(Pattern(str(table), ANY, ANY)),)
+        return tuple(entry for entry in self._entries if entry.pattern.matches(table))
+
+    def _entries_of(self, table: Table) -> list[Sensitive]:
+        return [entry for name in table.family for entry in self._of_name(name)]
+
+    def _near(self, table: Table) -> list[Sensitive]:
+        """The entries that match the table, without those for columns that it is known not to have."""
+        entries = self._entries_of(table)
+        if not entries or table.relation is None:
+            return entries
+        names = [column.name for column in table.relation.columns]
+        return [entry for entry in entries if not entry.pattern.column or any(map(entry.pattern.column.matches, names))]
+
+    def _with_guesses(
+        self, statement: Statement, named: dict[Name, Table], reached: list[Table], catalog: Catalog
+    ) -> tuple[Catalog, dict[Name, Table]]:
+        """Gives each unresolved table the sensitive columns that it may have, so that `*` can be traced."""
+        tables = {table.relation.name: table for table in reached if table.relation}
+        unresolved = {name: table for name, table in named.items() if table.relation is None}
+        if not unresolved:
+            return catalog, tables
+        words = {quoted.replace('""', '"') or plain.lower() for quoted, plain in _WORD.findall(statement.text)}
+        guessed: dict[Name, Relation] = {}
+        for number, (name, table) in enumerate(unresolved.items(), start=1):
+            entries = self._entries_of(table)
+            spelled = [entry.pattern.column or ANY for entry in entries if not entry.pattern.table.wild]
+            columns = {part.text for part in spelled} | {word for word in words if _treatment(entries, word)}
+            guessed[name] = Relation(
+                -number, table.name, "r", columns=tuple(Column(c, "text") for c in sorted(columns))
+            )
+            tables[table.name] = table
+        relations = {**catalog.relations, **{relation.oid: relation for relation in guessed.values()}}
+        return replace(catalog, named={**catalog.named, **guessed}, relations=relations), tables
+
+
+def _holds_table(entry: Sensitive) -> bool:
+    return entry.pattern.column is None and entry.action == "hold"
+
+
+def _treatment(entries: Iterable[Sensitive], column: str) -> Treatment | None:
+    actions = {entry.action for entry in entries if not entry.pattern.column or entry.pattern.column.matches(column)}
+    return "hold" if "hold" in actions else "mask" if actions else None
+
+
+def _mask(catalog: Catalog, table: Name, column: str) -> str:
+    relations = (relation for relation in catalog.relations.values() if relation.name == table)
+    textual = any(one.textual for relation in relations for one in relation.columns if one.name == column)
+    return "text" if textual else "null"
