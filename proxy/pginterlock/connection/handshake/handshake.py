@@ -1,0 +1,166 @@
+"""One client's login, from its start-up packet to a Login."""
+
+import asyncio
+import os
+import pwd
+import secrets
+from contextlib import suppress
+from typing import Protocol
+
+from pginterlock.connection.handshake import upstream
+from pginterlock.connection.handshake.access import Access, Account
+from pginterlock.connection.handshake.channel import Channel, Closed
+from pginterlock.connection.handshake.parameters import Request, backend_settings, read_request
+from pginterlock.connection.handshake.passwords import Attempt, Throttle, ask_password, check_agent, relay
+from pginterlock.connection.handshake.refusal import Refusal, refuse
+from pginterlock.connection.login import Login
+from pginterlock.wire import auth, backend
+from pginterlock.wire.framing import ProtocolError
+from pginterlock.wire.startup import PROTOCOL_3_0, Startup
+
+PROTOCOL_3_2 = PROTOCOL_3_0 + 2  # differs from 3.0 only in its longer cancel key
+_ACCEPTED = backend.Authentication(auth.OK).encode()
+
+
+class Door(Throttle, Protocol):
+    async def seat(self, agent: str, limit: int | None) -> str | None:
+        """Counts one more connection, or says which limit it would pass."""
+
+
+class Handshake:
+    """`seated`, `key` and `user` say how far it came, whether or not `run` returns."""
+
+    def __init__(self, client: Channel, address: str, local: bool, access: Access, door: Door) -> None:
+        self.user: str | None = None
+        self.seated = False
+        self.key = backend.BackendKeyData(0, b"")
+        self._client, self._address, self._local, self._access, self._door = client, address, local, access, door
+
+    async def run(self, startup: Startup) -> Login:
+        client, access = self._client, self._access
+        request = read_request(startup.parameters)
+        self.user = request.user
+        if startup.version > PROTOCOL_3_2 or request.extensions:
+            version = min(startup.version, PROTOCOL_3_2)
+            client.write(backend.NegotiateProtocolVersion(version, request.extensions).encode())
+        if not (client.tls or self._local or access.allow_plaintext):
+            raise refuse("tls", "28000", "this proxy needs TLS: connect with sslmode=require or stronger")
+
+        attempt = Attempt(self._door, self._address, request.user)
+        if access.accounts is not None:
+            binding = access.certificate.end_point if access.certificate and client.tls else None
+            client.write(await check_agent(client, access.verifier(request.user), binding, attempt) + _ACCEPTED)
+        account = access.account(request.user)
+        if account is None or not access.reaches(account, request.database):
+            raise refuse("database", "42501", f'"{request.user}" may not reach database "{request.database}" here')
+        settings = backend_settings(request, account.agent, access.upstream.options, observe=access.observe)
+        role = account.upstream_user or request.user
+        parameters = {b"user": role.encode(), b"database": request.database.encode()}
+        if access.upstream.application_name:
+            parameters[b"application_name"] = access.upstream.application_name
+        parameters |= settings.parameters
+        if access.accounts is not None:
+            await self._take_seat(account)
+
+        dialled = await upstream.dial(access.upstream, parameters)
+        try:
+            login = dialled.new_login(access.upstream, parameters, account.upstream_password)
+            await self._log_in(dialled, login, request, attempt)
+            # Only now has a client without an account proved itself, and strangers must not use up the seats.
+            if not self.seated:
+                await self._take_seat(account)
+            self._check_backstop(login)
+            # The backend's real pid stays, since clients compare it with pg_backend_pid() and NOTIFY's sender.
+            secret = secrets.token_bytes(32 if startup.version >= PROTOCOL_3_2 else 4)
+            self.key = backend.BackendKeyData(login.key.pid if login.key else 0, secret)
+            if dialled.channel.release():
+                raise Closed(dialled.channel)  # all that an idle, new backend sends is its farewell
+            return Login(
+                agent=account.agent,
+                database=request.database,
+                user=role,
+                client=client.transport,
+                backend=dialled.channel.transport,
+                unread=client.release(),
+                parameters=login.parameters,
+                greeting=b"".join(notice.encode() for notice in login.notices) + self.key.encode(),
+                read_only=settings.read_only,
+                cancel_backend=upstream.Canceller(access.upstream, dialled, login.key),
+            )
+        except BaseException as error:
+            dialled.channel.close()
+            if isinstance(error, Closed) and error.channel is dialled.channel:
+                raise refuse("upstream", "08006", "Postgres closed the connection during login. Try again") from None
+            raise
+
+    async def _take_seat(self, account: Account) -> None:
+        seating = asyncio.ensure_future(self._door.seat(account.agent.name, account.max_connections))
+        try:
+            await asyncio.shield(seating)
+        finally:
+            # Even when the login is given up meanwhile, a seat that was taken has to be known, to be given back.
+            full = await seating
+            self.seated = full is None
+        if full:
+            raise refuse("limit", "53300", f"too many connections: {full}. Close one, or try again shortly")
+
+    async def _log_in(
+        self, dialled: upstream.Dialled, login: auth.ClientLogin, request: Request, attempt: Attempt
+    ) -> None:
+        own_password = self._access.accounts is None
+        try:
+            message = await self._pass_password(dialled, login, request, attempt) if own_password else dialled.first
+            await upstream.log_in(dialled.channel, login, message)
+        except auth.LoginError as error:
+            sqlstate = error.response.fields.get("C", b"").decode("latin-1") if error.response else ""
+            wrong_password = sqlstate.startswith("28")
+            if own_password and wrong_password:
+                attempt.failed()
+            if error.response and (own_password or not wrong_password):
+                # Postgres's message may quote a parameter's value, so only its code is logged.
+                reason = f"Postgres refused the login with SQLSTATE {sqlstate}"
+                raise Refusal("password" if wrong_password else "upstream", error.response, reason) from None
+            message_text = "the proxy could not log in to Postgres. Tell the operator: its log has the cause"
+            raise refuse("upstream", "08004", message_text, str(error)) from None
+        except ProtocolError as error:
+            raise refuse("protocol", "08P01", f"the login broke the protocol: {error}") from None
+        if own_password:
+            attempt.succeeded()
+            self._client.write(_ACCEPTED)
+
+    async def _pass_password(
+        self, dialled: upstream.Dialled, login: auth.ClientLogin, request: Request, attempt: Attempt
+    ) -> tuple[int, bytes]:
+        """Gets the client's password to Postgres. Returns the backend's message that `login` goes on from."""
+        dsn, first = self._access.upstream, backend.decode(*dialled.first)
+        if not isinstance(first, backend.Authentication):
+            return dialled.first
+        if first.code == auth.OK and self._is_proxys_identity(dialled, request.user):
+            message = "Postgres took the proxy's own identity in place of a password. The operator must list `agents:`"
+            raise refuse("upstream", "28000", message)
+        if first.code == auth.SASL and dialled.channel.tls and (self._client.tls or dsn.channel_binding == "require"):
+            # SCRAM is built to fail when it is relayed between two TLS connections.
+            if not (self._client.tls or self._local):
+                raise refuse("tls", "28000", "this login needs TLS: connect with sslmode=require or stronger")
+            login.password = await ask_password(self._client, attempt)
+            return dialled.first
+        if dsn.channel_binding == "require":
+            return dialled.first  # `login` refuses it, before the client has given anything away
+        return await relay(self._client, dialled.channel, dialled.first, attempt)
+
+    def _is_proxys_identity(self, dialled: upstream.Dialled, user: str) -> bool:
+        """Whether a login without a password may rest on the proxy's certificate or its operating-system user."""
+        if dialled.host.socket_path:
+            with suppress(KeyError):
+                return pwd.getpwuid(os.geteuid()).pw_name == user
+        return self._access.upstream.has_certificate and dialled.channel.tls is not None
+
+    def _check_backstop(self, login: auth.ClientLogin) -> None:
+        for name in () if self._access.observe else ("default_transaction_read_only", "standard_conforming_strings"):
+            if login.parameters.get(name) != b"on":
+                raise refuse(
+                    "upstream",
+                    "08004",
+                    f"the backend did not start with {name}=on, so writes could not be guarded. A pooler between the "
+                    "proxy and Postgres can drop it: the operator must point the proxy at Postgres 15 or later itself",
+                )

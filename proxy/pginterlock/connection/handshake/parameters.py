@@ -1,0 +1,137 @@
+"""Start-up parameters: what the client asked for, and what the backend is started with."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from pginterlock.connection.handshake.refusal import Refusal, refuse
+from pginterlock.gates.settings import Agent
+
+NAME_BYTES = 63  # Postgres cuts a longer user or database name here
+_READ_ONLY = b"default_transaction_read_only"
+_STRINGS = b"standard_conforming_strings"
+_GUARDED = (b"track_counts", b"transaction_read_only")
+_WORD = re.compile(rb"(?:\\.?|[^\s\\])+", re.DOTALL)
+_NUMBER = re.compile(rb"\s*\+?(?:0[xX]([0-9a-fA-F]+)|0([0-7]+)|((?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?))\s*([a-z]*)\s*")
+_MILLISECONDS = {b"": 1, b"us": 0.001, b"ms": 1, b"s": 1000, b"min": 60_000, b"h": 3_600_000, b"d": 86_400_000}
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    user: str
+    database: str
+    options: bytes
+    settings: tuple[tuple[bytes, bytes], ...]
+    extensions: tuple[bytes, ...]  # protocol extensions, of which none is known
+
+
+@dataclass(frozen=True, slots=True)
+class BackendSettings:
+    parameters: dict[bytes, bytes]
+    read_only: bool | None
+
+
+def read_request(parameters: Sequence[tuple[bytes, bytes]]) -> Request:
+    named = dict(parameters)
+    if any(name == b"replication" and boolean(value) is not False for name, value in parameters):
+        raise refuse("parameters", "0A000", "replication connections are not allowed: nothing in them can be judged")
+    if not (user := named.get(b"user")):
+        raise refuse("parameters", "28000", "the start-up packet names no user")
+    rest = [pair for pair in parameters if pair[0] not in (b"user", b"database", b"options", b"replication")]
+    return Request(
+        user=_name(user),
+        database=_name(named.get(b"database") or user),
+        options=named.get(b"options", b""),
+        settings=tuple(pair for pair in rest if not pair[0].startswith(b"_pq_.")),
+        extensions=tuple(name for name, _ in rest if name.startswith(b"_pq_.")),
+    )
+
+
+def backend_settings(request: Request, agent: Agent, defaults: bytes, *, observe: bool) -> BackendSettings:
+    """`defaults` is the operator's `options`. Postgres applies `options` first, so plain parameters win."""
+    ceilings = {name.encode(): ceiling for name, ceiling in agent.timeouts}
+    forced = {name: b"%d" % ceiling for name, ceiling in ceilings.items()}
+    if not observe:
+        forced |= {_READ_ONLY: b"on", _STRINGS: b"on"}
+    read_only = None
+
+    def passes(name: bytes, value: bytes) -> bool:
+        nonlocal read_only
+        name = name.lower()
+        if name.startswith(b"interlock.") or (not observe and _is_guarded(name, value)):
+            raise refuse("parameters", "42501", f"{_shown(name)} cannot be set: the proxy relies on it. Leave it out")
+        if name == _READ_ONLY and (read_only := boolean(value)) is None:
+            raise _invalid(name)
+        if name in ceilings:
+            if (wanted := milliseconds(value)) is None:
+                raise _invalid(name)
+            forced[name] = b"%d" % min(wanted or ceilings[name], ceilings[name])
+        return name not in forced
+
+    # `options` is written afresh, so that Postgres cannot read in it anything but what was checked here.
+    words = []
+    for switch, argument in (*switches(defaults), *switches(request.options)):
+        if switch != b"c" or passes(*argument.split(b"=", 1)):
+            words += [b"-" + switch, re.sub(rb"[\s\\]", rb"\\\g<0>", argument)]
+    parameters = {name: value for name, value in request.settings if passes(name, value)}
+    if words:
+        parameters[b"options"] = b" ".join(filter(None, words))
+    return BackendSettings(parameters | forced, read_only)
+
+
+def switches(options: bytes) -> Iterator[tuple[bytes, bytes]]:
+    """Reads `options` as Postgres's getopt does. Each setting comes out as (b"c", b"name=value")."""
+    words = (re.sub(rb"\\(.?)", rb"\1", word, flags=re.DOTALL) for word in _WORD.findall(options))
+    for word in words:
+        if not word.startswith(b"-") or word in (b"-", b"--"):
+            if word == b"--" and next(words, None) is None:
+                return
+            raise refuse("parameters", "42601", "invalid word in `options`: write each setting as -c name=value")
+        rest = word[1:]
+        while rest:
+            switch, rest = rest[:1], rest[1:]
+            if switch in b"es":
+                yield switch, b""
+                continue
+            if switch not in b"c-Sdft":
+                raise refuse("parameters", "42601", f"`options` cannot use -{_shown(switch)}: write -c name=value")
+            argument, rest = rest or next(words, b""), b""
+            name, equals, value = argument.partition(b"=")
+            if not argument or (switch in b"c-" and not (name and equals)):
+                raise refuse("parameters", "42601", f"-{_shown(switch)} {_shown(name)} in `options` requires a value")
+            yield (b"c", name.replace(b"-", b"_") + b"=" + value) if switch in b"c-" else (switch, argument)
+
+
+def boolean(text: bytes) -> bool | None:
+    """Postgres takes any prefix that only one of its words has."""
+    words = {b"true": True, b"yes": True, b"on": True, b"1": True, b"false": False, b"no": False, b"off": False}
+    meanings = {meaning for word, meaning in (words | {b"0": False}).items() if word.startswith(text.lower())}
+    return meanings.pop() if len(meanings) == 1 else None
+
+
+def milliseconds(text: bytes) -> int | None:
+    found = _NUMBER.fullmatch(text)
+    if found is None or found[4] not in _MILLISECONDS or len(text) > 100:
+        return None
+    number = int(found[1], 16) if found[1] else int(found[2], 8) if found[2] else float(found[3])
+    total = number * _MILLISECONDS[found[4]]
+    return round(total) if total < 2**31 else None
+
+
+def _is_guarded(name: bytes, value: bytes) -> bool:
+    return name in _GUARDED or (name == _STRINGS and boolean(value) is not True)
+
+
+def _name(raw: bytes) -> str:
+    try:
+        return raw[:NAME_BYTES].decode()
+    except UnicodeDecodeError:
+        raise refuse("parameters", "22021", "user and database names must be UTF-8") from None
+
+
+def _shown(name: bytes) -> str:
+    return name[:NAME_BYTES].decode(errors="replace")
+
+
+def _invalid(name: bytes) -> Refusal:
+    return refuse("parameters", "22023", f'invalid value for parameter "{_shown(name)}"')

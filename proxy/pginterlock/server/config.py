@@ -1,0 +1,144 @@
+"""The config file's keys. Every flag of `interlock serve` is one of them."""
+
+import re
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr
+
+from pginterlock.gates.settings import Limits, Settings
+from pginterlock.holds.settings import HoldSettings, NotifyTarget
+from pginterlock.record.settings import RecordSettings
+from pginterlock.web.settings import WebSettings
+
+_UNITS = {"ms": 0.001, "": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}
+_LONGEST = 24 * 86_400  # Postgres keeps a timeout as 31 bits of milliseconds
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    @classmethod
+    def parse(cls, text: str) -> "Address":
+        found = re.fullmatch(r"(?:(?:\[([0-9a-fA-F:.]+)\]|([\w.-]*)):)?([0-9]{1,5})", text.strip())
+        if found is None or int(found[3]) > 65_535:
+            raise ValueError("expected HOST:PORT, such as 127.0.0.1:6543 or [::1]:6543")
+        return cls(found[1] or found[2] or "127.0.0.1", int(found[3]))
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def _seconds(value: Any) -> Any:
+    if not isinstance(value, str | bool):
+        return value
+    found = re.fullmatch(r"\s*(\d{1,12}(?:\.\d+)?|\.\d+)\s*([a-z]*)\s*", str(value).lower())
+    if found is None or found[2] not in _UNITS:
+        raise ValueError("expected a length of time, such as 20, 20s, 500ms or 5m")
+    return float(found[1]) * _UNITS[found[2]]
+
+
+def _name(text: str) -> str:
+    if not 0 < len(text.encode(errors="replace")) <= 63 or not text.isprintable():
+        raise ValueError("a name is 1 to 63 bytes of printable text")
+    return text
+
+
+def _digits(value: Any) -> Any:
+    return str(value) if type(value) is int else value
+
+
+_Lower = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+_OneOrMore = BeforeValidator(
+    lambda value: [value] if isinstance(value, str) else value, json_schema_input_type=str | list[str]
+)
+_FromText = BeforeValidator(_seconds, json_schema_input_type=float | str)
+_Digits = BeforeValidator(_digits, json_schema_input_type=int | str)
+Duration = Annotated[float, Field(ge=0, le=_LONGEST), _FromText]
+Timeout = Annotated[float, Field(gt=0, le=_LONGEST), _FromText]
+Count = Annotated[int, Field(ge=1)]
+Name = Annotated[str, AfterValidator(_name)]
+Names = Annotated[tuple[Name, ...], _OneOrMore]
+Place = Annotated[str, _Digits, AfterValidator(lambda text: str(Address.parse(text)))]
+Transactions = Annotated[Literal["require", "wrap"], _Lower]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
+
+
+class Timeouts(Section):
+    """Ceilings on Postgres's settings of the same names. 0 means none."""
+
+    statement: Duration | None = None
+    lock: Duration | None = None
+    idle_in_transaction: Duration | None = None
+
+
+class AgentConfig(Section):
+    name: Name
+    password: SecretStr = Field(description="The agent's own password, or a SCRAM verifier as pg_authid holds it.")
+    upstream_user: Name | None = Field(None, description="Its role in Postgres. By default, the upstream's user.")
+    upstream_password: SecretStr | None = None
+    databases: Names | None = None
+    transactions: Transactions | None = None
+    timeouts: Timeouts = Timeouts()
+    max_connections: Count | None = None
+
+
+class TlsConfig(Section):
+    cert: str = Field(description="A PEM file: the certificate, then its chain.")
+    key: str = Field(description="A PEM file: the private key.")
+    key_password: SecretStr | None = None
+
+
+class LimitsConfig(Section):
+    statement_bytes: int = Field(Limits().statement_bytes, ge=1024, le=2**30 - 1)
+    statements_per_query: Count = Limits().statements_per_query
+    prepared_statements: Count = Limits().prepared_statements
+    connections: Count = Field(1000, description="Clients that have logged in, over all workers.")
+    logins: Count = Field(1000, description="Clients that are still logging in, in each worker.")
+
+
+class Config(Section):
+    upstream: SecretStr | None = Field(None, description="The DSN of the Postgres to guard.")
+    listen: Place = Field("127.0.0.1:6543", description="Where agents connect.")
+    admin: Place = Field("127.0.0.1:6544", description="Where the pages, the API and the metrics are served.")
+    state: str = Field("interlock-state", min_length=1, repr=False, description="A folder, or a Postgres DSN.")
+    rules: Annotated[tuple[str, ...], _OneOrMore] = Field(("default",), description="Packs, files and folders.")
+    transactions: Transactions = "require"
+    mode: Annotated[Literal["enforce", "observe"], _Lower] = "enforce"
+    hold_wait: Duration = Settings().hold_wait
+    workers: int = Field(1, ge=1, le=64)
+    record: RecordSettings = RecordSettings()
+    databases: Names = Field((), description='Databases besides the upstream\'s own. "*" is all of them.')
+    agents: tuple[AgentConfig, ...] | None = Field(None, description="Without it, Postgres checks the passwords.")
+    timeouts: Timeouts = Timeouts()
+    tls: TlsConfig | None = None
+    allow_plaintext: bool = Field(False, description="Take connections from other machines without TLS.")
+    login_timeout: Timeout = 30.0
+    drain_timeout: Duration = 25.0
+    probe_timeout: Timeout = Settings().probe_timeout
+    catalog_ttl: Duration = Settings().catalog_ttl
+    budget_window: Timeout = Field(600.0, description="The time over which `budget.rows` adds up.")
+    retry_window: Timeout = Field(300.0, description="How long a failed write arms the retry guard.")
+    caches: bool = True
+    trace: bool = False
+    system_identifier: Annotated[str, Field(pattern=r"^-?[0-9]{1,20}$"), _Digits] | None = None
+    log_level: Annotated[Literal["debug", "info", "warning", "error"], _Lower] = "info"
+    limits: LimitsConfig = LimitsConfig()
+    holds: HoldSettings = HoldSettings()
+    notify: tuple[NotifyTarget, ...] = ()
+    web: WebSettings = WebSettings()
+
+    def gate_settings(self) -> Settings:
+        return Settings(
+            observe=self.mode == "observe",
+            hold_wait=self.hold_wait,
+            probe_timeout=self.probe_timeout,
+            catalog_ttl=self.catalog_ttl,
+            caches=self.caches,
+            trace=self.trace,
+            system_identifier=self.system_identifier,
+            limits=Limits(**self.limits.model_dump(exclude={"connections", "logins"})),
+        )

@@ -1,0 +1,206 @@
+"""Everything that start-up and a reload read from files, checked before any of it takes effect."""
+
+import ipaddress
+import math
+import os
+import re
+import socket
+import ssl
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from pginterlock.connection.handshake import dsn
+from pginterlock.connection.handshake.access import Access, Account, salt
+from pginterlock.connection.handshake.opening import Certificate
+from pginterlock.connection.handshake.parameters import Request, backend_settings
+from pginterlock.connection.handshake.refusal import Refusal
+from pginterlock.gates.settings import Agent
+from pginterlock.policy.load import PACKS, load_policy
+from pginterlock.policy.policy import Policy
+from pginterlock.server.config import Address, AgentConfig, Config, Timeouts
+from pginterlock.server.source import Source
+from pginterlock.store.engines import is_dsn
+from pginterlock.wire import scram
+
+# Everything else needs a restart.
+RELOADED = ("rules", "agents", "databases", "transactions", "timeouts", "tls", "upstream", "log_level")
+_TIMEOUTS = {
+    "statement": "statement_timeout",
+    "lock": "lock_timeout",
+    "idle_in_transaction": "idle_in_transaction_session_timeout",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    source: Source
+    config: Config  # with absolute paths
+    policy: Policy
+    access: Access
+
+    def reloaded(self) -> tuple["Plan", list[str]]:
+        """The plan after a SIGHUP, and the changed keys that it leaves for a restart. Raises FileError."""
+        source = Source(self.source.path, self.source.flags)
+        kept = {key: getattr(self.source.config, key) for key in Config.model_fields if key not in RELOADED}
+        ignored = [key for key in kept if getattr(source.config, key) != kept[key]]
+        source.config = source.config.model_copy(update=kept)
+        return _plan(source), ignored
+
+
+def load_plan(path: Path | None, flags: Mapping[str, object]) -> Plan:
+    """Raises FileError."""
+    return _plan(Source(path, flags))
+
+
+def _plan(source: Source) -> Plan:
+    config = source.config
+    access = _access(source)
+    for key in ("listen", "admin"):
+        _check_exposure(source, key)
+    paths = [name if name.lower() in PACKS else str(source.locate("rules", name)) for name in config.rules]
+    update: dict[str, object] = {}
+    if not is_dsn(config.state):
+        update["state"] = str(source.locate("state", config.state))
+    if config.record.key_file:
+        key_file = str(source.locate("record.key_file", config.record.key_file))
+        update["record"] = config.record.model_copy(update={"key_file": key_file})
+    return Plan(source, config.model_copy(update=update), load_policy(paths or ["base"]), access)
+
+
+def _access(source: Source) -> Access:
+    config = source.config
+    if config.upstream is None or not config.upstream.get_secret_value().strip():
+        raise source.fault(["upstream"], "is missing: give the DSN of the Postgres to guard")
+    try:
+        upstream = dsn.read_dsn(config.upstream.get_secret_value(), source.folder("upstream"))
+        nobody = Request("", "", b"", (), ())
+        backend_settings(nobody, Agent(""), upstream.options, observe=config.mode == "observe")
+    except (ValueError, Refusal) as error:
+        raise source.fault(["upstream"], str(error)) from None
+    anyone = Account(
+        Agent("", config.transactions, _ceilings(config.timeouts)), frozenset((upstream.database, *config.databases))
+    )
+    if config.agents is None and "agents" in config.model_fields_set:
+        # Deleting the last agent must not hand the checking of passwords back to Postgres.
+        raise source.fault(["agents"], "is empty: write `agents: []` to let nobody in, or remove the key")
+    accounts: dict[str, Account] = {}
+    for number, agent in enumerate(config.agents or ()):
+        if agent.name in accounts:
+            raise source.fault(["agents", number, "name"], f"`{agent.name}` is listed twice")
+        accounts[agent.name] = _account(source, number, agent, upstream, anyone)
+    named = {database for account in (anyone, *accounts.values()) for database in account.databases}
+    return Access(
+        upstream=upstream,
+        accounts=None if config.agents is None else accounts,
+        anyone=anyone,
+        state_database=_state_database(source, upstream, named),
+        certificate=_certificate(source),
+        allow_plaintext=config.allow_plaintext,
+        observe=config.mode == "observe",
+    )
+
+
+def _account(source: Source, number: int, agent: AgentConfig, upstream: dsn.Dsn, anyone: Account) -> Account:
+    password = os.fsencode(agent.password.get_secret_value())
+    verifier = scram.Verifier.parse(password)
+    if not password or (verifier is None and password.startswith(scram.PLAIN + b"$")):
+        raise source.fault(["agents", number, "password"], "is a broken SCRAM verifier" if password else "is empty")
+    role = agent.upstream_user or upstream.user
+    if role is None:
+        raise source.fault(["agents", number], "needs `upstream_user`, since the upstream's DSN names no user")
+    own = agent.upstream_password.get_secret_value() if agent.upstream_password else None
+    role_password = own or (upstream.password if role == upstream.user else None)
+    return Account(
+        agent=Agent(
+            agent.name,
+            agent.transactions or source.config.transactions,
+            _ceilings(source.config.timeouts, agent.timeouts),
+        ),
+        databases=anyone.databases if agent.databases is None else frozenset(agent.databases),
+        max_connections=agent.max_connections,
+        verifier=verifier or scram.Verifier.of(password, salt(agent.name)),
+        upstream_user=role,
+        upstream_password=os.fsencode(role_password) if role_password else None,
+    )
+
+
+def _ceilings(*layers: Timeouts) -> tuple[tuple[str, int], ...]:
+    seconds = {key: value for layer in layers for key, value in layer.model_dump(exclude_none=True).items()}
+    return tuple((_TIMEOUTS[key], math.ceil(round(value * 1000, 6))) for key, value in seconds.items() if value)
+
+
+def _state_database(source: Source, upstream: dsn.Dsn, named: set[str]) -> str | None:
+    """Its name, which "*" then leaves out on any server. Naming it outright is a fault if the server is the same."""
+    if not is_dsn(source.config.state):
+        return None
+    try:
+        state = dsn.keywords(source.config.state)
+        hosts = dsn.hosts(state)
+    except ValueError as error:
+        raise source.fault(["state"], str(error)) from None
+    name = state.get("dbname") or state.get("user")
+    if name is None:
+        raise source.fault(["state"], "must name its database")
+    name = name.encode()[:63].decode(errors="ignore")
+    if name in named and _servers(hosts) & _servers(upstream.hosts):
+        cause = f"agents can reach database `{name}`, and could approve their own tickets. Give the state its own"
+        raise source.fault(["state"], cause)
+    return name
+
+
+def _servers(hosts: tuple[dsn.Host, ...]) -> set[tuple[str, int]]:
+    return {
+        ("local" if is_local(address) else address, host.port)
+        for host in hosts
+        for address in (["127.0.0.1"] if host.socket_path else _addresses(host.address))
+    }
+
+
+def _addresses(host: str) -> list[str]:
+    try:
+        return [str(found[4][0]) for found in socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)]
+    except (OSError, UnicodeError):
+        return [host]
+
+
+def is_local(address: str) -> bool:
+    if address == "127.0.0.1":
+        return True
+    try:
+        return ipaddress.ip_address(address.removeprefix("::ffff:")).is_loopback
+    except ValueError:
+        return False
+
+
+def _check_exposure(source: Source, key: str) -> None:
+    config = source.config
+    host = Address.parse(getattr(config, key)).host
+    if not (config.tls or config.allow_plaintext or all(map(is_local, _addresses(host)))):
+        cause = f"{host} is not loopback, and without TLS the network could read everything"
+        raise source.fault([key], f"{cause}. Set `tls:` in the config file, or pass --allow-plaintext")
+
+
+def _certificate(source: Source) -> Certificate | None:
+    if (tls := source.config.tls) is None:
+        return None
+    paths, contents = {key: source.locate("tls", getattr(tls, key)) for key in ("cert", "key")}, {}
+    for key, path in paths.items():
+        try:
+            contents[key] = path.read_text("latin-1")
+        except OSError as error:
+            raise source.fault(["tls", key], f"{path} cannot be read: {error.strerror}") from None
+    first = re.search(f"{ssl.PEM_HEADER}.*?{ssl.PEM_FOOTER}", contents["cert"], re.DOTALL)
+    if first is None:
+        raise source.fault(["tls", "cert"], f"{paths['cert']} holds no PEM certificate")
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.set_alpn_protocols(["postgresql", "http/1.1"])
+    try:
+        # With no password given, OpenSSL would ask for one on the terminal.
+        password = tls.key_password.get_secret_value() if tls.key_password else ""
+        context.load_cert_chain(paths["cert"], paths["key"], password)
+    except OSError as error:
+        mismatch = getattr(error, "reason", None) in ("KEY_VALUES_MISMATCH", "NO_CERTIFICATE_ASSIGNED")
+        cause = "is not the certificate's key" if mismatch else "is not a PEM key, or needs another `key_password`"
+        raise source.fault(["tls", "key"], f"{paths['key']} {cause}") from None
+    return Certificate(context, scram.end_point(ssl.PEM_cert_to_DER_cert(first[0])))

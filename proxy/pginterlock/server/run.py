@@ -1,0 +1,80 @@
+"""Takes the ports and serves, in this process or in workers."""
+
+import gc
+import logging
+import resource
+import socket
+import sys
+from contextlib import suppress
+
+import uvloop
+
+from pginterlock.server import logs
+from pginterlock.server.ledger import Ledger
+from pginterlock.server.listener import StartError, address_of, bind
+from pginterlock.server.peers import Alone, Supervised
+from pginterlock.server.plan import Plan
+from pginterlock.server.supervisor import Supervisor
+from pginterlock.server.worker import Worker
+
+log = logging.getLogger(__name__)
+
+
+def serve(plan: Plan) -> int:
+    """Returns the exit code. Raises StartError."""
+    config = plan.config
+    listeners, admin = bind("listen", config.listen), bind("admin", config.admin)
+    logs.configure(config.log_level)
+    _raise_file_limit(2 * config.limits.connections // config.workers + 256)
+    _announce(plan, listeners)
+    if config.workers == 1:
+        return _run(Worker(plan, Alone(Ledger(config.limits.connections)), listeners, admin))
+
+    def work(plan: Plan, number: int, control: socket.socket, deliveries: socket.socket) -> int:
+        return _run(Worker(plan, Supervised(control), [], [] if number else admin, deliveries))
+
+    gc.freeze()  # so that a worker's collections do not copy the pages that it shares
+    gc.enable()
+    return Supervisor(plan, listeners, admin, work).run()
+
+
+def _run(worker: Worker) -> int:
+    try:
+        uvloop.run(worker.run())
+    except StartError as error:
+        print(f"interlock: {error}", file=sys.stderr, flush=True)
+        return 2
+    log.info("stopped")
+    return 0
+
+
+def _raise_file_limit(needed: int) -> None:
+    """Each client takes two descriptors, and the usual soft limit is 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    for wanted in (needed, 4 * needed + 8192):
+        if soft != resource.RLIM_INFINITY and soft < wanted:
+            with suppress(ValueError, OSError):
+                limit = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+                resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard))
+    if 0 < hard < needed:
+        log.warning("the limit on open files is too low for limits.connections", extra={"files": hard})
+
+
+def _announce(plan: Plan, listeners: list[socket.socket]) -> None:
+    config, upstream = plan.config, plan.access.upstream
+    details = {
+        "listen": str(address_of(listeners)),
+        "upstream": ", ".join(map(str, upstream.hosts)),
+        "database": upstream.database,
+        "mode": config.mode,
+        "rules": len(plan.policy.rules),
+        "workers": config.workers,
+    }
+    log.info("listening", extra=details)
+    if config.mode == "observe":
+        log.warning("observe mode: statements are judged and recorded, and NOTHING IS BLOCKED")
+    if config.agents is None:
+        log.warning(
+            "no `agents:` are listed, so each client logs in with its own Postgres password, "
+            "which would also work on a direct connection, around the proxy"
+        )

@@ -1,0 +1,244 @@
+"""One serving process: its parts are started, reloaded and stopped here."""
+
+import asyncio
+import gc
+import logging
+import os
+import signal
+import socket
+import time
+from contextlib import AsyncExitStack, suppress
+from typing import Any
+
+from pginterlock.files.text import FileError
+from pginterlock.gates.guard import Guard
+from pginterlock.holds.activity import Activity
+from pginterlock.holds.approvers import Approvers
+from pginterlock.holds.desk import Desk
+from pginterlock.record.record import Record
+from pginterlock.server import logs, metrics
+from pginterlock.server.admin import Admin
+from pginterlock.server.clients import Clients
+from pginterlock.server.listener import Acceptor, StartError, address_of
+from pginterlock.server.peers import Peers, Supervised
+from pginterlock.server.plan import Plan
+from pginterlock.server.relay import CancelRelay
+from pginterlock.store.store import Store, StoreError
+from pginterlock.web.app import create_app
+from pginterlock.web.services import Services
+
+log = logging.getLogger(__name__)
+
+SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, signal.SIGCHLD)
+STORE_CHECK_SECONDS = 5.0
+
+
+class Worker:
+    """Clients come from `listeners`, or from a supervisor by `deliveries`. One worker is given the `admin` port."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        peers: Peers,
+        listeners: list[socket.socket],
+        admin: list[socket.socket],
+        deliveries: socket.socket | None = None,
+    ) -> None:
+        self._plan, self._peers = plan, peers
+        self._listeners, self._admin, self._deliveries = listeners, admin, deliveries
+        self._metrics = metrics.Metrics(plan.access.accounts or ())
+        self._stopping, self._hangup = asyncio.Event(), asyncio.Event()
+        self._deadline = float("inf")
+        self._reloaded = self._store_up = True
+        self._relay: CancelRelay | None = None
+        self._snapshots: list[Any] = []
+
+    async def run(self) -> None:
+        """Raises StartError."""
+        self._take_signals()
+        async with AsyncExitStack() as parts:
+            try:
+                await self._start(parts)
+            except (StoreError, FileError, ValueError) as error:
+                raise StartError(str(error)) from None
+            acceptor = Acceptor(self._listeners, self._take)
+            if self._deliveries:
+                self._deliveries.setblocking(False)
+                asyncio.get_running_loop().add_reader(self._deliveries.fileno(), self._on_delivery, self._deliveries)
+                self._peers.tell("ready")
+            # What start-up made lives for ever, and a collection that walked it would stall every client.
+            gc.freeze()
+            gc.enable()
+            await self._stopping.wait()
+            acceptor.close()
+            await self._drain()
+
+    def _take_signals(self) -> None:
+        loop = asyncio.get_running_loop()
+        loop.add_signal_handler(signal.SIGHUP, self._hangup.set)
+        loop.add_signal_handler(signal.SIGTERM, self._stop)
+        loop.add_signal_handler(signal.SIGQUIT, self._stop, True)
+        # A terminal's Ctrl-C reaches the supervisor too, which passes it on.
+        loop.add_signal_handler(signal.SIGINT, lambda: self._deliveries or self._stop(self._stopping.is_set()))
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
+
+    def _stop(self, at_once: bool = False) -> None:
+        self._deadline = min(self._deadline, time.monotonic() + (0 if at_once else self._plan.config.drain_timeout))
+        self._stopping.set()
+
+    async def _start(self, parts: AsyncExitStack) -> None:
+        config, peers = self._plan.config, self._peers
+
+        def keep(coroutine: Any) -> None:
+            parts.callback(asyncio.create_task(coroutine).cancel)
+
+        if isinstance(peers, Supervised):
+            await peers.connect()
+            self._supervision = asyncio.create_task(self._outlive_nobody(peers))
+        self._store = store = await Store.open(config.state, shared=config.workers > 1)
+        parts.push_async_callback(store.close)
+        record = Record(store, config.record)
+        await record.start()
+        parts.push_async_callback(record.close)
+        desk = Desk(store, record, config.holds, config.notify, config.web.public_url)
+        await desk.start()
+        parts.push_async_callback(desk.close)
+        activity = Activity(store, config.budget_window, config.retry_window)
+        await activity.start()
+        parts.push_async_callback(activity.close)
+        self._guard = Guard(config.gate_settings(), self._plan.policy, desk, activity, record, self._metrics)
+        parts.callback(self._guard.close)
+        self._clients = Clients(self._plan, self._guard, self._metrics, peers, self._cancel_elsewhere)
+        peers.answers = {"cancel": self._clients.cancel, "metrics": self._snapshot}
+        if store.dsn:
+            self._relay = CancelRelay(store, self._clients.cancel)
+            keep(self._relay.run())
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._relay.listening.wait(), 3)
+        keep(self._reload_on_hangup())
+        if self._admin:
+            keep(self._watch_store())
+            await self._start_admin(parts)
+
+    async def _start_admin(self, parts: AsyncExitStack) -> None:
+        guard, approvers = self._guard, Approvers(self._store)
+        token = await approvers.ensure_first(os.environ.get("INTERLOCK_TOKEN") or None)
+        services = Services(
+            store=self._store,
+            desk=guard.desk,
+            approvers=approvers,
+            record=guard.record,
+            policy=lambda: guard.policy,
+            observe=guard.settings.observe,
+            ready=self._unready,
+            metrics=lambda: metrics.render(self._snapshots),
+            settings=self._plan.config.web,
+        )
+        admin = Admin(create_app(services), lambda: self._plan.access, self._gather_metrics)
+        url = f"{'https' if self._plan.config.tls else 'http'}://{address_of(self._admin)}"
+        if token:
+            # Standard output, since the log on standard error is usually collected.
+            print(f"The first approver's token, shown this once:\n  export INTERLOCK_URL={url}", flush=True)
+            print(f"  export INTERLOCK_TOKEN={token}", flush=True)
+        await admin.start(self._admin)
+        parts.push_async_callback(admin.close)
+        log.info("ready", extra={"admin": url})
+
+    def _take(self, connection: socket.socket) -> None:
+        self._clients.take(connection)
+
+    def _on_delivery(self, deliveries: socket.socket) -> None:
+        try:
+            mark, descriptors, _, _ = socket.recv_fds(deliveries, 1, 1)
+        except BlockingIOError:
+            return
+        if not mark:
+            asyncio.get_running_loop().remove_reader(deliveries.fileno())
+        elif descriptors:
+            os.set_inheritable(descriptors[0], False)
+            task = self._clients.take(socket.socket(fileno=descriptors[0]))
+            task.add_done_callback(lambda _: self._peers.tell("closed"))
+        else:  # this process has no descriptor left
+            self._peers.tell("closed")
+
+    async def _outlive_nobody(self, peers: Supervised) -> None:
+        with suppress(OSError):
+            await peers.listen()
+        log.error("the supervisor is gone, so this worker exits")
+        if guard := getattr(self, "_guard", None):
+            self._clients.abort()
+            guard.close()
+            with suppress(StoreError, TimeoutError):
+                await asyncio.wait_for(guard.record.close(), 2)
+        os._exit(1)
+
+    async def _cancel_elsewhere(self, key: str) -> None:
+        found = isinstance(self._peers, Supervised) and any(await self._peers.everyone("cancel", key))
+        if self._relay and not found:
+            await self._relay.send(key)
+
+    async def _reload_on_hangup(self) -> None:
+        while await self._hangup.wait():
+            self._hangup.clear()
+            try:
+                # Compiling rules takes long enough to be felt by clients.
+                self._plan, ignored = await asyncio.to_thread(self._plan.reloaded)
+            except Exception as error:
+                self._reloaded, known = False, isinstance(error, FileError)
+                cause = {"cause": str(error) if known else "unexpected"}
+                log.error("reload failed; the old settings stay", extra=cause, exc_info=not known)
+                continue
+            self._reloaded = True
+            logs.configure(self._plan.config.log_level)
+            self._guard.reload(self._plan.policy)
+            self._clients.reload(self._plan.access)
+            if ignored:
+                log.warning("these changed keys need a restart", extra={"keys": ignored})
+            log.info("reloaded", extra={"rules": len(self._plan.policy.rules)})
+
+    async def _drain(self) -> None:
+        log.info("draining", extra={"connections": self._clients.connections})
+        self._clients.drain()
+        # The admin port stays until every worker's clients have left: one of them may be waiting for an approval.
+        while time.monotonic() < self._deadline and (
+            not self._clients.idle or (self._admin and await self._peers.call("seated"))
+        ):
+            await asyncio.sleep(0.02)
+        if self._clients.connections:
+            log.warning("closing connections with open transactions", extra={"connections": self._clients.connections})
+        self._clients.abort()
+        patience = time.monotonic() + 3
+        while not self._clients.idle and time.monotonic() < patience:
+            await asyncio.sleep(0.02)
+
+    async def _unready(self) -> str | None:
+        # A failing store is no reason: reads go on, and it would take every replica out of service at once.
+        return "draining" if self._stopping.is_set() else None
+
+    async def _watch_store(self) -> None:
+        while True:
+            await asyncio.sleep(STORE_CHECK_SECONDS)
+            self._store_up = await self._store.healthy()
+
+    async def _gather_metrics(self) -> None:
+        self._snapshots = await self._peers.everyone("metrics")
+
+    async def _snapshot(self) -> list[metrics.Sample]:
+        desk, record = self._guard.desk, self._guard.record
+        readings: dict[str, float] = {
+            "connections": self._clients.connections,
+            "workers": 1,
+            "holds_pending": desk.pending,
+            "oldest_hold_seconds": desk.oldest_pending,
+            "store_failures": self._store.failures,
+            "store_up": self._store_up,
+            "observe_mode": self._guard.settings.observe,
+            "config_reload_success": self._reloaded,
+            "record_queued": record.queued,
+        }
+        if record.marking:
+            readings["recorder_up"] = record.recorder_up
+            readings["slot_lag_bytes"] = record.slot_lag_bytes
+            readings["record_mismatches"] = record.mismatches
+            readings["record_gaps"] = record.gaps
+        return self._metrics.snapshot(readings)
