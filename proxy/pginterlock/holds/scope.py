@@ -22,16 +22,13 @@ def normal_table(typed: str) -> str:
 
 
 def includes(pattern: str, table: str) -> bool:
-    """`pattern` comes from `normal_table`; `table` is spelled as the gates report it."""
+    """`pattern` comes from `normal_table`. `table` is as the gates report it: unquoted, and bare until it exists."""
     found = _TABLE.fullmatch(pattern)
     assert found
-    wanted = r"\.".join(map(_spellings, found.groups()))
-    return re.fullmatch(wanted, table if "." in table else f"public.{table}", re.DOTALL) is not None
+    # A second dot could belong to the schema or to the table, so a star matches none.
+    wanted = r"\.".join("[^.]+" if part == "*" else re.escape(_unquoted(part)) for part in found.groups())
+    return re.fullmatch(wanted, table if "." in table else f"public.{table}") is not None
 
 
-def _spellings(part: str) -> str:
-    if part == "*":
-        return r'(?:"(?:[^"]|"")+"|[^."]+)'
-    name = part[1:-1].replace('""', '"') if part.startswith('"') else part
-    quoted = '"' + name.replace('"', '""') + '"'
-    return f"(?:{re.escape(name)}|{re.escape(quoted)})"
+def _unquoted(part: str) -> str:
+    return part[1:-1].replace('""', '"') if part.startswith('"') else part

@@ -1,0 +1,86 @@
+"""interlock grant"""
+
+from typing import Annotated, Any
+
+import typer
+
+from pginterlock.cli.client import connected, segment
+from pginterlock.cli.command import fail, new_app
+from pginterlock.cli.terminal import ahead, console, counted, plain, print_json, table
+from pginterlock.holds.duration import parse_duration
+from pginterlock.holds.scope import split_tables
+
+app = new_app()
+
+
+@app.command()
+def grant(
+    agent: Annotated[str | None, typer.Argument(help="The agent, by its exact name.")] = None,
+    duration: Annotated[str | None, typer.Option("--for", metavar="TIME", help="How long: 90s, 15m, 2h.")] = None,
+    tables: Annotated[
+        list[str] | None,
+        typer.Option(metavar="T,...", help="Only these: orders (in public), sales.orders, sales.* or *.orders."),
+    ] = None,
+    rows: Annotated[int | None, typer.Option(min=0, metavar="N", help="At most this many rows in all.")] = None,
+    reason: Annotated[str | None, typer.Option(metavar="TEXT", help="A note for the record.")] = None,
+    listing: Annotated[bool, typer.Option("--list", help="List the grants in force.")] = False,
+    ended: Annotated[bool, typer.Option("--all", help="With --list: expired and revoked ones too.")] = False,
+    sign: Annotated[str | None, typer.Option(metavar="ID", help="Add your approval to a grant.")] = None,
+    revoke: Annotated[str | None, typer.Option(metavar="ID", help="End a grant now.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Approve an agent's work in advance, for a limited time. Deny rules still apply."""
+    changing = sign is not None or revoke is not None
+    creating = any(each is not None for each in (duration, tables, rows, reason)) or not (listing or changing)
+    if creating + listing + (sign is not None) + (revoke is not None) > 1 or (changing and agent):
+        fail("choose one of: AGENT --for TIME, --list, --sign ID, --revoke ID")
+    if creating and not (agent and duration):
+        fail("a grant needs an agent and a time limit: interlock grant AGENT --for 15m")
+    try:
+        seconds = parse_duration(duration) if duration else None
+    except ValueError as error:
+        fail(f"--for: {error}")
+
+    with connected() as client:
+        if listing:
+            result = client.get("grants", agent=agent, ended=ended)
+        elif sign is not None:
+            result = client.post(f"grants/{segment(sign)}/sign")
+        elif revoke is not None:
+            result = client.post(f"grants/{segment(revoke)}/revoke")
+        else:
+            scope = None if tables is None else [name for given in tables for name in split_tables(given)]
+            result = client.post("grants", agent=agent, seconds=seconds, tables=scope, rows=rows, reason=reason)
+
+    if as_json:
+        print_json(result)
+    elif listing:
+        _list(result)
+    elif revoke is not None:
+        print(f"Revoked grant {result['id']}.")
+    else:
+        limit = "any number of rows" if result["rows"] is None else f"up to {counted(result['rows'], 'row')}"
+        print(
+            f"Grant {result['id']}: for {ahead(result['expires_at'])}, {plain(result['agent'])} may change {limit} "
+            f"in {_tables(result)} without a ticket. Signed by {_signers(result)}.\n"
+            f"To end it early: interlock grant --revoke {result['id']}"
+        )
+
+
+def _tables(grant: dict[str, Any]) -> str:
+    return plain(", ".join(grant["tables"] or ["any table"]))
+
+
+def _signers(grant: dict[str, Any]) -> str:
+    return plain(", ".join(each["approver"] for each in grant["approvals"]))
+
+
+def _list(grants: list[dict[str, Any]]) -> None:
+    listing = table("GRANT", "AGENT", "STATE", "TABLES", "ROWS USED", "SIGNED BY", "REASON")
+    for each in grants:
+        state = f"{ahead(each['expires_at'])} left" if each["state"] == "live" else each["state"].replace("_", " ")
+        used = f"{each['rows_used']:,}" + ("" if each["rows"] is None else f" of {each['rows']:,}")
+        listing.add_row(
+            each["id"], plain(each["agent"]), state, _tables(each), used, _signers(each), plain(each["reason"] or "")
+        )
+    console().print(listing if grants else "No grants.")

@@ -1,0 +1,217 @@
+"""A ticket in a terminal. Whatever came from an agent or its database passes through `plain`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from rich import box
+from rich.console import Group, RenderableType
+from rich.padding import Padding
+from rich.panel import Panel
+from rich.table import Column, Table
+from rich.text import Text
+from rich.tree import Tree
+
+from pginterlock.cli.terminal import ago, ahead, counted, one_line, plain, table
+from pginterlock.cli.ticket_words import needs, rows_of, standing
+
+Document = dict[str, Any]
+
+SQL_CHARACTERS = 4_000
+SQL_LINES = 40
+CELL_CHARACTERS = 60
+COLUMNS_ACROSS = 14  # the characters that a preview's column needs; with fewer, each row is listed down the page
+_STATE_STYLES = {"pending": "bold yellow", "approved": "bold green", "spent": "green", "rejected": "bold red"}
+
+
+def inbox(tickets: list[Document], width: int) -> Table:
+    listing = table("TICKET", "AGE", "AGENT", "STATE", "RULES", "RADIUS", "SQL")
+    for column in listing.columns[:2]:
+        column.no_wrap = True
+    for ticket in tickets:
+        counts = sorted(ticket["counts"], key=lambda count: -(10**30 if count["rows"] is None else count["rows"]))
+        radius = [f"{count['operation']} {plain(count['table'])}: {rows_of(count)}" for count in counts[:1]]
+        radius += [f"and {len(counts) - 1} more"] * (len(counts) > 1)
+        state = "agent waiting" if ticket["waiting"] else (ticket["outcome"] or ticket["state"]).replace("_", " ")
+        listing.add_row(
+            Text(ticket["id"], "bold"),
+            ago(ticket["created_at"]),
+            plain(ticket["agent"]),
+            Text(state, _STATE_STYLES.get(ticket["state"], "dim")),
+            plain(", ".join(ticket["rules"])),
+            ", ".join(radius),
+            one_line(ticket["sql"], max(60, width // 2)),
+        )
+    return listing
+
+
+def page(ticket: Document, width: int, full: bool) -> Group:
+    evidence = ticket["evidence"]
+    whole = "Transaction, held at COMMIT" if ticket["gate"] == "measure" else "Statement"
+    sections: dict[str, list[RenderableType]] = {
+        "Why it is held": [_match(match) for match in ticket["matches"]],
+        whole: [_sql(ticket["sql"], full), *_values(evidence["values"], full)],
+        "Blast radius": [*_radius(evidence["counts"]), *_cost(evidence)],
+        "Rows": [_preview(preview, width, full) for preview in evidence["previews"]],
+        "Locks": [_lock(lock) for lock in evidence["locks"]],
+        "Premises": [_premise(premise) for premise in evidence["premises"]],
+        "Transaction so far": _steps(evidence["transaction"], full),
+        "Earlier, from this agent": _steps(evidence["earlier"], full),
+        "The agent's claim (its own comment, not checked)": [
+            _sql(purpose, full) for purpose in [evidence["purpose"]] if purpose
+        ],
+    }
+    parts = [_heading(ticket)]
+    for title, content in sections.items():
+        if content:
+            parts += [Text(f"\n{title}", "bold"), Padding(Group(*content), (0, 0, 0, 2), expand=False)]
+    return Group(*parts, *_next_steps(ticket))
+
+
+def _heading(ticket: Document) -> RenderableType:
+    facts = Table.grid(Column(style="dim", no_wrap=True), Column(overflow="fold"), padding=(0, 2))
+    facts.add_row("Agent", plain(ticket["agent"]))
+    facts.add_row("Database", plain(f"{ticket['database']} as {ticket['role']}, search_path {ticket['search_path']}"))
+    facts.add_row("Cluster", plain(f"system_identifier {ticket['system_identifier'] or 'unknown'}"))
+    facts.add_row("Raised", f"{ago(ticket['created_at'])} ago, at the {plain(ticket['gate'])} gate")
+    if ticket["state"] in ("pending", "approved"):
+        facts.add_row("Expires", f"in {ahead(ticket['expires_at'])}")
+    if ticket["approvals"]:
+        facts.add_row("Approved by", plain(", ".join(each["approver"] for each in ticket["approvals"])))
+    if ticket["needs"] not in ([], [{"group": None, "approvers": 1}]) or (ticket["needs"] and ticket["approvals"]):
+        facts.add_row("Still needs", needs(ticket))
+    if ticket["reason"]:
+        facts.add_row("Reason", plain(ticket["reason"]))
+    if ticket["fresh_values_allowed"]:
+        facts.add_row("Left free", plain(", ".join(ticket["fresh_values"])))
+    if ticket["transaction"]:
+        facts.add_row("Transaction", plain(ticket["transaction"]))
+    obstacle = ticket["evidence"]["undo"]
+    facts.add_row("Undo", f"not available: {plain(obstacle)}" if obstacle else "available after the commit")
+    state = Text(standing(ticket), _STATE_STYLES.get(ticket["state"], "dim"))
+    return Group(Text.assemble((f"Ticket {ticket['id']}", "bold"), "  ", state), facts)
+
+
+def _match(match: Document) -> Text:
+    return Text.assemble((plain(match["rule"]), "bold"), f" ({match['action']}): {plain(match['message'])}")
+
+
+def _sql(text: str, full: bool) -> RenderableType:
+    """In a frame, so that the agent's lines cannot pass for ours. A long text keeps its end, where the WHERE is."""
+    head, tail = text, ""
+    if not full and (len(text) > SQL_CHARACTERS or text.count("\n") > SQL_LINES):
+        head = "\n".join(text[: SQL_CHARACTERS // 2].split("\n")[: SQL_LINES // 2])
+        tail = "\n".join(text[len(head) :][-SQL_CHARACTERS // 2 :].split("\n")[-SQL_LINES // 2 :])
+    shown = Text(plain(head, lines=True), overflow="fold")
+    if hidden := len(text) - len(head) - len(tail):
+        shown.append(f"\n… {counted(hidden, 'character')} not shown: add --full …\n", "bold red")
+    return Panel(shown + plain(tail, lines=True), box=box.SQUARE, border_style="dim", expand=False)
+
+
+def _cell(value: str | None, full: bool, style: str = "") -> Text:
+    if value is None:
+        return Text("NULL", f"dim italic {style}")
+    shown = plain(value if full or len(value) <= CELL_CHARACTERS else value[:CELL_CHARACTERS] + "…")
+    return Text(shown, style)
+
+
+def _values(values: list[str | None], full: bool) -> Iterator[Text]:
+    listed = values if full else values[:50]
+    if listed:
+        yield Text(", ").join(Text(f"${number} = ") + _cell(value, full) for number, value in enumerate(listed, 1))
+    if len(listed) < len(values):
+        yield Text(f"{counted(len(values) - len(listed), 'more value')} not shown: add --full", "bold red")
+
+
+def _radius(counts: list[Document]) -> list[Tree]:
+    """Each table under the one whose foreign key carries the change to it."""
+    roots: list[Tree] = []
+    nodes: dict[str, Tree] = {}
+    left = list(counts)
+    while left:
+        # A cycle of foreign keys has no table that is ready: then the first starts a tree of its own.
+        count = next((each for each in left if each["via"] is None or each["via"] in nodes), left[0])
+        left.remove(count)
+        if count["via"] in nodes:
+            node = nodes[count["via"]].add(_count(count))
+        else:
+            roots.append(node := Tree(_count(count)))
+        nodes.setdefault(count["table"], node)
+    return roots
+
+
+def _count(count: Document) -> Text:
+    rows, total = count["rows"], count["total"]
+    share = rows / total if rows is not None and total and rows <= total and count["operation"] != "insert" else None
+    line = Text.assemble(f"{plain(count['operation'])} ", (plain(count["table"]), "bold"), ": ")
+    line.append(rows_of(count), "bold red" if rows is None or (share or 0) >= 0.5 else "bold")
+    if share:
+        # Rounding must not turn "all but three" into "all".
+        line.append(
+            f", {'all' if share == 1 else '>99%' if share > 0.99 else '<1%' if share < 0.01 else f'{share:.0%}'}"
+        )
+    if rows is not None:
+        line.append(f" ({plain(count['basis'])})", "dim")
+    if count["note"]:
+        line.append(f"  {plain(count['note'])}", "yellow")
+    return line
+
+
+def _cost(evidence: Document) -> list[Text]:
+    return [] if evidence["cost"] is None else [Text(f"planner cost {evidence['cost']:,.0f}", "dim")]
+
+
+def _preview(preview: Document, width: int, full: bool) -> RenderableType:
+    columns, before, after = [plain(name) for name in preview["columns"]], preview["before"], preview["after"]
+
+    def cells(number: int) -> Iterator[Text]:
+        old = before[number]
+        for was, becomes in zip(old, after[number] if after else old, strict=False):
+            yield (
+                _cell(was, full) if was == becomes else _cell(was, full, "red") + " → " + _cell(becomes, full, "green")
+            )
+
+    title = Text(f"{plain(preview['table'])}: {counted(len(before), 'sample row')}, ")
+    title.append("before → after" if after else "as they are now")
+    rows = [list(cells(number)) for number in range(len(before))]
+    if len(columns) * COLUMNS_ACROSS > width:
+        listed = [Text("  ").join(Text(f"{n}=", "dim") + c for n, c in zip(columns, row, strict=False)) for row in rows]
+        return Group(title, *(Text("• ") + row for row in listed))
+    grid = table(*columns)
+    for row in rows:
+        grid.add_row(*row)
+    return Group(title, grid)
+
+
+def _lock(lock: Document) -> Text:
+    size = f" ({lock['size']})" if lock["size"] else ""
+    return Text(plain(f"{lock['mode']} on {lock['table']}{size}: blocks {lock['blocks']}"))
+
+
+def _premise(premise: Document) -> Text:
+    value, limit = premise["value"], premise["limit"]
+    share = f"{value / limit:.1%} of " if limit > 0 else "beside "
+    line = f"{premise['subject']}: {premise['measure']} is {value:,}, {share}{premise['limit_name']} ({limit:,})"
+    return Text(plain(line), "bold red" if 0 < limit <= value else "")
+
+
+def _steps(steps: list[Document], full: bool) -> list[RenderableType]:
+    if not steps:
+        return []
+    grid = Table.grid(Column(style="dim", no_wrap=True), Column(overflow="fold"), padding=(0, 1))
+    for number, step in enumerate(steps, 1):
+        line = Text(plain(step["sql"]) if full else one_line(step["sql"], 400))
+        notes = [f"{step['count']:,} times"] * (step["count"] > 1)
+        notes += [] if step["rows"] is None else [counted(step["rows"], "row")]
+        line.append(f"  ({', '.join(notes)})" if notes else "", "bold")
+        failure = [Text(f"failed: {plain(step['error'])}", "red")] if step["error"] else []
+        grid.add_row(f"{number}.", Group(line, *_values(step["values"], full), *failure))
+    return [grid]
+
+
+def _next_steps(ticket: Document) -> Iterator[Text]:
+    if ticket["state"] == "pending":
+        yield Text(f"\ninterlock approve {ticket['id']}")
+        if ticket["fresh_values_offered"]:
+            free = plain(", ".join(ticket["fresh_values"]))
+            yield Text.assemble(f"interlock approve {ticket['id']} --fresh-values", (f"  # leaves free: {free}", "dim"))
+        yield Text(f"interlock reject {ticket['id']} --reason TEXT")
