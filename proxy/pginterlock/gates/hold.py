@@ -1,0 +1,151 @@
+"""A hold: find or raise the ticket, wait for a person, and spend the approval."""
+
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+
+from pginterlock.gates import refusal
+from pginterlock.gates.guard import Guard
+from pginterlock.gates.port import Port, Scope
+from pginterlock.gates.transcript import digest
+from pginterlock.holds.desk import TooManyTickets
+from pginterlock.holds.ticket import Binding, Draft, Ticket
+from pginterlock.policy.verdict import Match
+from pginterlock.radius.evidence import Evidence, RowCount
+from pginterlock.radius.measure import OPERATIONS
+
+POLL_SECONDS = 0.1
+
+_BLOCKING = """
+SELECT EXISTS (
+    SELECT FROM (SELECT DISTINCT pid FROM pg_catalog.pg_lock_status() WHERE NOT granted OFFSET 0) waiting
+    WHERE pg_catalog.pg_backend_pid() OPERATOR(pg_catalog.=) ANY (pg_catalog.pg_blocking_pids(pid))
+)
+"""
+# The shortest time for which the backend, or a client that set these, is prepared to wait.
+_PATIENCE = """
+SELECT pg_catalog.min(setting::pg_catalog.float8 OPERATOR(pg_catalog.-) CASE
+    WHEN name OPERATOR(pg_catalog.=) 'statement_timeout' THEN 0
+    ELSE pg_catalog.date_part('epoch', pg_catalog.clock_timestamp() OPERATOR(pg_catalog.-) pg_catalog.now())
+        OPERATOR(pg_catalog.*) 1000 END)
+FROM pg_catalog.pg_settings
+WHERE name OPERATOR(pg_catalog.=) ANY ('{statement_timeout,transaction_timeout}') AND setting OPERATOR(pg_catalog.<>) '0'
+"""  # noqa: E501
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    """What a person would be asked."""
+
+    gate: str
+    matches: tuple[Match, ...]
+    counts: Sequence[RowCount]
+    tables: tuple[str, ...]
+    digests: tuple[bytes, bytes | None, tuple[str, ...]]  # exact, loose, and what the loose one leaves free
+    describe: Callable[[], Awaitable[tuple[str, Evidence]]]  # the SQL and the evidence: run only for a new ticket
+    subject: str | None  # "DELETE", "transaction"; None where the agent must not learn the counts
+    unit: str  # what the agent should send again
+
+
+def outgrown(ticket: Ticket, question: Question) -> bool:
+    """Whether there is now more to approve than the approver saw."""
+    asked = {(match.group, match.approvers) for match in ticket.matches}
+    if any((match.group, match.approvers) not in asked | {(None, 1)} for match in question.matches):
+        return True
+    ceilings = {(count.table, count.operation): count for count in ticket.counts}
+    for count in question.counts:
+        seen = ceilings.get((count.table, count.operation))
+        if count.basis == "estimated" or count.rows == 0:
+            continue  # Measure has the last word on these
+        if seen is None:
+            return True
+        if seen.rows is not None and seen.basis != "estimated" and (count.rows is None or count.rows > seen.rows):
+            # A rewrite loses nothing, so a table that has grown meanwhile is still the table that was approved.
+            return count.operation in (*OPERATIONS, "truncate", "drop")
+    return False
+
+
+class HoldGate:
+    def __init__(self, guard: Guard, agent: str, database: str, system_identifier: str, port: Port) -> None:
+        self._guard = guard
+        self._agent = agent
+        self._database = database
+        self._system_identifier = system_identifier
+        self._port = port
+
+    async def clear(self, question: Question, scope: Scope) -> Ticket:
+        """Return the approval, spent, or raise a Refusal."""
+        desk, binding = self._guard.desk, self._bind(question, scope)
+        while True:
+            ticket = await desk.find(binding)
+            if ticket and ticket.state == "approved" and outgrown(ticket, question):
+                await desk.supersede(ticket)
+                continue
+            ticket = ticket or await self._open(question, scope, binding)
+            if ticket.state == "pending":
+                ticket = await self._wait(ticket, question)
+                if ticket.state == "approved" and outgrown(ticket, question):
+                    continue
+            if ticket.state == "rejected":
+                raise refusal.rejected(ticket.id, ticket.matches, ticket.reason)
+            self._port.check_interrupt()
+            if ticket.state == "approved" and await desk.spend(ticket):
+                return ticket
+            # It expired, or another connection spent it first. This one needs its own.
+
+    def _bind(self, question: Question, scope: Scope) -> Binding:
+        context = (self._agent, self._system_identifier, self._database, scope.role, scope.search_path)
+        start = digest(part.encode() for part in (*context, "commit" if question.gate == "measure" else "statement"))
+        exact, loose, _ = question.digests
+        return Binding(digest([exact], start).hex(), digest([b"loose", loose], start).hex() if loose else None)
+
+    async def _open(self, question: Question, scope: Scope, binding: Binding) -> Ticket:
+        sql, evidence = await question.describe()
+        evidence.earlier += await self._guard.activity.failures(self._agent)
+        changes = [(count.table, count.operation) for count in evidence.counts]
+        evidence.undo = self._guard.record.undo_obstacle(self._database, changes)
+        self._port.check_interrupt()
+        draft = Draft(
+            agent=self._agent,
+            database=self._database,
+            role=scope.role,
+            search_path=scope.search_path.strip("{}"),
+            system_identifier=self._system_identifier,
+            gate=question.gate,
+            binding=binding,
+            sql=sql,
+            matches=question.matches,
+            evidence=evidence,
+            fresh_values=question.digests[2],
+            tables=question.tables,
+        )
+        try:
+            return await self._guard.desk.open(draft)
+        except TooManyTickets as error:
+            raise refusal.Refusal(
+                "53400",
+                f"this needs approval, but no more tickets can be raised: {error}",
+                "Tell your user, and send nothing new that needs approval until the waiting tickets are decided.",
+                rules=[match.rule for match in question.matches],
+            ) from error
+
+    async def _wait(self, ticket: Ticket, question: Question) -> Ticket:
+        reach = refusal.radius(question.subject, ticket.counts) if question.subject else ""
+        started, seconds, blocking = time.monotonic(), self._guard.settings.hold_wait, False
+        if seconds > 0:
+            ((patience,),) = await self._port.ask(_PATIENCE)
+            seconds = seconds if patience is None else min(seconds, 0.8 * float(patience) / 1000)
+            reason = refusal.held_reason(ticket.id, question.matches, reach)
+            self._port.notice(f"interlock: {reason} Waiting up to {seconds:.3g} s for a decision.")
+        try:
+            if seconds > 0:
+                async with self._guard.desk.waiting(ticket) as waiter:
+                    while not blocking and (left := started + seconds - time.monotonic()) > 0:
+                        if decided := await waiter.decision(min(left, POLL_SECONDS)):
+                            return decided
+                        self._port.check_interrupt()
+                        # Asking also keeps the backend from timing out as idle.
+                        blocking = await self._port.poll(_BLOCKING) == [("t",)]
+        finally:
+            self._guard.meter.hold_wait_seconds(time.monotonic() - started)
+        raise refusal.held(ticket.id, question.matches, reach, unit=question.unit, give_way=blocking)

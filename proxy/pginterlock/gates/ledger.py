@@ -1,0 +1,181 @@
+"""What follows from a verdict or an outcome: metrics, the record, the retry guard, and approvals settled."""
+
+import contextlib
+import logging
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from pginterlock.gates.guard import Guard
+from pginterlock.gates.judged import Needs
+from pginterlock.gates.refusal import Refusal
+from pginterlock.gates.text import TextGate
+from pginterlock.gates.transaction import Transaction
+from pginterlock.gates.transcript import Entry, shape_of
+from pginterlock.holds.activity import Filter
+from pginterlock.holds.grants import Grant
+from pginterlock.holds.ticket import Ticket
+from pginterlock.policy.verdict import Verdict
+from pginterlock.radius.measure import OPERATIONS, Key
+from pginterlock.sql.facts import Effect
+from pginterlock.store.store import StoreError
+
+log = logging.getLogger(__name__)
+
+# After these the right next step is the same statement again, so they do not arm the retry guard.
+_RESEND = frozenset({"25P01", "55000", "40001", "40P01"})
+_CHANGES_SCHEMA = (Effect.SCHEMA, Effect.MAINTENANCE)
+
+
+class Ledger:
+    def __init__(self, guard: Guard, agent: str, database: str, text: TextGate) -> None:
+        self._guard = guard
+        self._agent = agent
+        self._database = database
+        self._text = text
+
+    def count(self, verdict: Verdict) -> None:
+        self._guard.meter.statement(self._agent, verdict.action.value)
+        for match in verdict.matches:
+            self._guard.meter.rule_match(match.rule, match.action.value)
+
+    def observe(self, verdict: Verdict, *texts: str) -> None:
+        if verdict.stops:
+            shapes = "; ".join(dict.fromkeys(map(shape_of, texts)))
+            self._guard.desk.observe(self._agent, self._database, verdict.matches, shapes)
+
+    def wrote(self, last: Filter) -> None:
+        if self._guard.policy.uses("retry"):
+            self._guard.activity.wrote(self._agent, self._database, last)
+
+    async def refused(self, refusal: Refusal, entry: Entry | None) -> None:
+        sql = entry.masked()[0] if entry else None
+        body = {
+            "database": self._database,
+            "sql": sql,
+            "sqlstate": refusal.sqlstate,
+            "rules": list(refusal.rules),
+            "ticket": refusal.ticket,
+        }
+        tables = entry.judged.judgement.subject.tables if entry else ()
+        self._guard.record.append("refusal", self._agent, body, tables=tables)
+        if not refusal.rules:
+            self._guard.meter.statement(self._agent, "deny")
+        if entry:
+            await self.failed(entry, refusal.sqlstate, f"refused ({', '.join(refusal.rules) or refusal.reason})")
+
+    async def failed(self, entry: Entry, sqlstate: str, message: str) -> None:
+        judgement = entry.judged.judgement
+        if judgement.needs is Needs.TRANSACTION or judgement.facts.kind == "commit":
+            # Postgres quotes values in its messages.
+            await self.arm(entry.masked()[0], sqlstate, message if judgement.hidden == frozenset() else "failed")
+
+    async def arm(self, sql: str, sqlstate: str, message: str) -> None:
+        if sqlstate not in _RESEND and self._guard.policy.uses("retry"):
+            with contextlib.suppress(StoreError):  # the client must still get its error
+                await self._guard.activity.failed(self._agent, self._database, sql, f"{sqlstate}: {message[:500]}")
+
+    async def ran_alone(self, entry: Entry, verdict: Verdict, ticket: Ticket | None, grant: Grant | None) -> None:
+        """A statement ran outside any transaction."""
+        judgement, record_id = entry.judged.judgement, None
+        if judgement.facts.effect in (*_CHANGES_SCHEMA, Effect.CODE):
+            self._guard.memory.forget()
+            record_id = self._guard.record.new_id()
+            self._append(record_id, [entry], {}, verdict, [ticket] if ticket else [], grant)
+        if ticket:
+            await self.settle(ticket, "ran", record_id=record_id)
+
+    def mark(self, transaction: Transaction) -> str | None:
+        """Give a transaction that wrote its id in the record. Returns its WAL marker, if the recorder wants one."""
+        entries = transaction.transcript.entries
+        if transaction.changes or any(entry.judged.judgement.needs is Needs.TRANSACTION for entry in entries):
+            transaction.record_id = self._guard.record.new_id()
+            if self._guard.record.marking and transaction.writable:
+                return self._guard.record.marker_text(transaction.record_id)
+        return None
+
+    async def committed(self, transaction: Transaction, *, in_doubt: bool = False) -> None:
+        """`in_doubt`: COMMIT was sent, and the connection ended before its answer."""
+        transcript = transaction.transcript
+        if transaction.schema.changed:
+            self._guard.memory.forget()
+        for (_, operation), rows in transaction.changes.items():
+            if rows and not in_doubt:
+                self._guard.meter.rows_committed(self._agent, operation, rows)
+        if transaction.record_id:
+            tickets = [spent.ticket for spent in transaction.spent]
+            more: dict[str, Any] = {"omitted": transcript.omitted, **({"in_doubt": True} if in_doubt else {})}
+            entries, changes, grant = transcript.entries, transaction.changes, transaction.grant
+            self._append(transaction.record_id, entries, changes, transaction.verdict, tickets, grant, more)
+        for spent in () if in_doubt else transaction.spent:
+            await self.settle(spent.ticket, "committed", record_id=transaction.record_id)
+
+    async def rolled_back(self, transaction: Transaction) -> None:
+        """Call only for a rollback that the proxy saw. It may be called again for the same transaction."""
+        try:
+            await self.refund_budget(transaction)
+            if transaction.grant and transaction.grant_charged:
+                rows, transaction.grant_charged = transaction.grant_charged, 0
+                await self._guard.desk.grants.refund(transaction.grant, rows)
+        except StoreError as error:
+            log.warning("could not refund a rolled-back transaction's rows: %s", error)
+        while transaction.spent:
+            spent = transaction.spent.pop()
+            await self.settle(spent.ticket, "rolled_back", refund=spent.refundable)
+
+    async def refund_budget(self, transaction: Transaction) -> None:
+        if rows := transaction.budget_charged:
+            transaction.budget_charged = 0
+            await self._guard.activity.refund(self._agent, rows)
+
+    async def settle(
+        self,
+        ticket: Ticket,
+        outcome: Literal["committed", "ran", "rolled_back", "failed"],
+        *,
+        refund: bool = False,
+        record_id: str | None = None,
+    ) -> None:
+        try:
+            await self._guard.desk.settle(ticket, outcome, refund=refund, transaction=record_id)
+        except StoreError as error:
+            log.warning("could not store the outcome of ticket %s, which stays spent: %s", ticket.id, error)
+
+    def _append(
+        self,
+        record_id: str,
+        entries: Sequence[Entry],
+        changes: dict[Key, int | None],
+        verdict: Verdict,
+        tickets: Sequence[Ticket],
+        grant: Grant | None,
+        more: dict[str, Any] | None = None,
+    ) -> None:
+        statements = []
+        reported: dict[Key, int] = {}
+        tables = {table for table, _ in changes}
+        for entry in entries:
+            judgement = entry.judged.judgement
+            sql, values = entry.masked()
+            statements.append({"sql": sql, "values": values, "rows": entry.rows, "kind": judgement.facts.kind})
+            if judgement.facts.effect in _CHANGES_SCHEMA:
+                tables.update(judgement.subject.tables)
+            elif entry.rows is not None and judgement.targets and (table := judgement.targets[0]):
+                operation = judgement.facts.writes[0].operation
+                if operation in OPERATIONS and judgement.facts.kind in (operation, "copy"):
+                    reported[table, operation] = reported.get((table, operation), 0) + entry.rows
+        scope = self._text.last_scope
+        body = {
+            "database": self._database,
+            "role": scope and scope.role,
+            "search_path": scope and scope.search_path.strip("{}"),
+            "statements": statements,
+            "omitted": 0,
+            "changes": [{"table": t, "operation": op, "rows": rows} for (t, op), rows in changes.items()],
+            "reported": [{"table": t, "operation": op, "rows": rows} for (t, op), rows in reported.items()],
+            "tickets": [ticket.id for ticket in tickets],
+            "grant": grant and grant.id,
+            "verdict": verdict.action.value,
+            "rules": [match.rule for match in verdict.matches],
+            **(more or {}),
+        }
+        self._guard.record.append("commit", self._agent, body, id=record_id, tables=sorted(tables))

@@ -1,0 +1,155 @@
+"""What a stopped agent is told. The message is a prompt: a model will act on it, and may see nothing else."""
+
+from collections.abc import Iterable, Sequence
+
+from pginterlock.policy.verdict import Action, Match
+from pginterlock.radius.evidence import RowCount
+
+DENIED = "42501"
+HELD = "55000"
+NEEDS_TRANSACTION = "25P01"
+
+_PAST = {
+    "insert": "inserts",
+    "update": "updates",
+    "delete": "deletes",
+    "truncate": "truncates",
+    "drop": "drops",
+    "rewrite": "rewrites",
+    "alter": "alters",
+}
+
+
+class Refusal(Exception):
+    """The connection completes the message, because only it knows what was committed."""
+
+    def __init__(
+        self,
+        sqlstate: str,
+        reason: str,
+        advice: str = "",
+        *,
+        rules: Sequence[str] = (),
+        ticket: str | None = None,
+        give_way: bool = False,
+    ) -> None:
+        super().__init__(reason)
+        self.sqlstate = sqlstate
+        self.reason = reason
+        self.advice = advice
+        self.rules = rules
+        self.ticket = ticket
+        self.give_way = give_way  # the whole transaction must be rolled back at once, savepoints or not
+
+    def message(self, committed: str) -> str:
+        return f"interlock: {_sentence(self.reason)} {committed} {self.advice}".rstrip()
+
+
+def _sentence(text: str) -> str:
+    text = text.strip()
+    return text if text.endswith((".", "!", "?")) else f"{text}."
+
+
+def _rules(matches: Sequence[Match]) -> str:
+    return f"rule{'s' if len(matches) > 1 else ''} {', '.join(match.rule for match in matches)}"
+
+
+def _reasons(matches: Iterable[Match]) -> str:
+    return " ".join(_sentence(match.message) for match in matches)
+
+
+def strictest(matches: Sequence[Match]) -> list[Match]:
+    return [match for match in matches if match.action is matches[0].action]
+
+
+def radius(subject: str, counts: Sequence[RowCount]) -> str:
+    """`this DELETE deletes 3 of 90 rows in public.orders`, for the largest few counts."""
+    parts = []
+    for count in sorted(counts, key=lambda count: -(count.rows if count.rows is not None else float("inf")))[:4]:
+        verb = _PAST.get(count.operation, "changes")
+        if count.rows is None:
+            whole = count.operation in ("truncate", "drop", "alter", "rewrite")
+            parts.append(f"{verb} {count.table}" if whole else f"{verb} an unknown number of rows in {count.table}")
+        elif count.rows:
+            about = "about " if count.basis == "estimated" else ""
+            known = count.total is not None and count.total >= count.rows and count.operation != "insert"
+            total = f" of {'about ' if count.total_basis == 'estimated' else ''}{count.total:,}" if known else ""
+            unit = "row" if (count.total if known else count.rows) == 1 else "rows"
+            verb = "matches" if subject == count.operation.upper() and count.via is None else verb
+            parts.append(f"{verb} {about}{count.rows:,}{total} {unit} in {count.table}")
+    if len(counts) > 4:
+        parts.append(f"reaches {len(counts) - 4} more")
+    return f"this {subject} {', and '.join(parts)}. " if parts else ""
+
+
+def denied(matches: Sequence[Match]) -> Refusal:
+    matches = strictest(matches)
+    return Refusal(
+        DENIED,
+        f"denied ({_rules(matches)}): {_reasons(matches)}",
+        "Nobody can approve it, so do not send it again or look for another way to do it. Tell your user.",
+        rules=[match.rule for match in matches],
+    )
+
+
+def held_reason(ticket: str, matches: Sequence[Match], reach: str) -> str:
+    matches = [match for match in matches if match.action is Action.HOLD]
+    return f"held for approval as ticket {ticket} ({_rules(matches)}): {reach}{_reasons(matches)}"
+
+
+def held(ticket: str, matches: Sequence[Match], reach: str, *, unit: str, give_way: bool) -> Refusal:
+    reason = held_reason(ticket, matches, reach)
+    if give_way:
+        reason += " It stopped waiting because another connection needed one of its locks."
+    return Refusal(
+        HELD,
+        reason,
+        f"Tell your user, then send the same {unit} again, unchanged. Do not split or reword it.",
+        rules=[match.rule for match in matches],
+        ticket=ticket,
+        give_way=give_way,
+    )
+
+
+def rejected(ticket: str, matches: Sequence[Match], reason: str | None) -> Refusal:
+    return Refusal(
+        DENIED,
+        f"ticket {ticket} ({_rules(strictest(matches))}) was rejected: {reason or 'no reason was given'}",
+        "Do not send it again, split it or reword it. Tell your user.",
+        rules=[match.rule for match in matches],
+        ticket=ticket,
+    )
+
+
+def needs_transaction(what: str, *, parameters: bool) -> Refusal:
+    how = (
+        "Send BEGIN, this statement and COMMIT as three calls on one connection, or turn autocommit off."
+        if parameters
+        else "Send it again as BEGIN; <the statement>; COMMIT; in one call, or as three calls on one connection."
+    )
+    return Refusal(
+        NEEDS_TRANSACTION,
+        f"{what} must run inside an explicit transaction",
+        f"{how} If your tool cannot, tell your user: the operator can set `transactions: wrap`.",
+    )
+
+
+def empty_transaction() -> Refusal:
+    return Refusal(
+        NEEDS_TRANSACTION,
+        "this transaction held nothing but a second BEGIN, so your tool commits each call by itself, and a later "
+        "ROLLBACK would undo nothing",
+        "Send the whole transaction in one call: BEGIN; <the statements>; COMMIT;",
+    )
+
+
+def unavailable(cause: str) -> Refusal:
+    return Refusal(
+        "58000",
+        f"writes that need the proxy's own state are stopped: {cause}",
+        "Tell your user, and send it again once the operator has fixed that. Reads still work.",
+    )
+
+
+def over_limit(what: str, setting: str, advice: str, sqlstate: str = "54000") -> Refusal:
+    return Refusal(sqlstate, f"{what} (`{setting}`)", advice)

@@ -1,0 +1,165 @@
+"""The text gate: resolve a statement's names as its backend would, and ask the rules."""
+
+import time
+from collections.abc import Hashable
+from dataclasses import replace
+
+from pginterlock.gates.estimate import judge_counts
+from pginterlock.gates.guard import Guard
+from pginterlock.gates.judged import (
+    HOLDS_SETTING,
+    LARGE_TEXT,
+    READ_ONLY_SETTINGS,
+    Judged,
+    Judgement,
+    Needs,
+    called,
+    is_opaque,
+    needs_of,
+)
+from pginterlock.gates.memory import KEY_SIZE, View
+from pginterlock.gates.port import Port, Scope
+from pginterlock.policy.verdict import ALLOW, Action
+from pginterlock.radius.alter import settle
+from pginterlock.radius.catalog import look_up
+from pginterlock.radius.estimate import bounded
+from pginterlock.sql.catalog import Catalog
+from pginterlock.sql.facts import Effect, Facts, Statement
+from pginterlock.sql.shape import read_key
+
+_SCOPE = "SELECT CURRENT_USER, pg_catalog.current_schemas(false), pg_catalog.pg_my_temp_schema()"
+_NO_CATALOG = Catalog()
+
+
+class TextGate:
+    """One session's. `reads` is empty whenever the session's names may have changed their meaning."""
+
+    def __init__(self, guard: Guard, agent: str, database: str, port: Port) -> None:
+        self._guard = guard
+        self._memory = guard.memory
+        self._agent = agent
+        self._database = database
+        self._port = port
+        self._nameless = self._memory.view((agent, database))
+        self._view: View | None = None
+        self._scope: Scope | None = None
+        self._private = False
+        self.last_scope: Scope | None = None
+        self.codec = "ascii"
+        self.snapshot_may_be_old = False  # set at BEGIN
+        self.reads: dict[bytes, int] = {}
+
+    def forget_scope(self) -> None:
+        self._scope = self._view = None
+        self.reads = {}
+
+    def go_private(self) -> None:
+        """This transaction sees a catalog that other sessions do not."""
+        self._private = True
+        self.forget_scope()
+
+    def rolled_back_to_savepoint(self) -> None:
+        if self._private:
+            self.forget_scope()
+
+    def transaction_ended(self) -> None:
+        self.snapshot_may_be_old = False
+        if self._private:
+            self._private = False
+            self.forget_scope()
+
+    async def scope(self) -> Scope:
+        if self._scope is None:
+            ((role, search_path, temporary),) = await self._port.ask(_SCOPE)
+            self._scope = self.last_scope = Scope(role or "", search_path or "", self.codec, temporary != "0")
+        return self._scope
+
+    async def _resolved_view(self) -> View:
+        scope = await self.scope()
+        alone = self._private or scope.temporary
+        self._view = self._memory.view(None if alone else (self._agent, self._database, scope))
+        self.reads = self._view.reads
+        return self._view
+
+    async def judge(self, statement: Statement) -> Judged:
+        facts = statement.facts
+        # A look-up takes a snapshot, so none is made for what Postgres runs without one: SET, SHOW, LOCK, BEGIN.
+        resolves = facts.kind != "lock" and bool(
+            facts.tables or facts.functions or facts.kind == "select" or facts.effect in (Effect.SCHEMA, Effect.CODE)
+        )
+        view = (self._view or await self._resolved_view()) if resolves else self._nameless
+        judgement = view.judgements.get(facts) or view.judgements.get(statement.text)
+        if judgement is None:
+            started, generation = time.perf_counter(), self._memory.generation
+            catalog = None
+            if resolves:
+                catalog = await self._catalog(view, facts)
+                view = self._view or await self._resolved_view()
+            if catalog and facts.alterations:
+                facts = await settle(self._port, facts, catalog, timeout=self._guard.settings.probe_timeout)
+            judgement = self.assess(replace(statement, facts=facts), catalog)
+            # Near a sensitive column, the verdict turns on details of the text that the facts leave out.
+            key: Hashable = statement.facts if judgement.hidden == frozenset() else statement.text
+            if len(statement.text) <= KEY_SIZE and facts.effect not in (Effect.SCHEMA, Effect.MAINTENANCE):
+                self._memory.keep(view.judgements, key, judgement, generation, self._guard.policy.expires)
+            self._guard.meter.gate_seconds("text", time.perf_counter() - started)
+        return Judged(statement, judgement)
+
+    async def _catalog(self, view: View, facts: Facts) -> Catalog:
+        names = (facts.tables, facts.functions)
+        if not any(names):
+            return _NO_CATALOG
+        if facts.effect is not Effect.SCHEMA and (known := view.catalogs.get(names)):
+            return known
+        if self.snapshot_may_be_old:
+            self.snapshot_may_be_old = False
+            if await self._port.ask("SHOW transaction_isolation") != [("read committed",)]:
+                self.go_private()
+                view = await self._resolved_view()
+        generation = self._memory.generation
+        catalog = await look_up(self._port, *names)
+        if any(table not in catalog.named for table in facts.tables):
+            self._memory.generation += 1  # someone may create it at any moment, so nothing about it is kept
+        self._memory.keep(view.catalogs, names, catalog, generation, self._guard.policy.expires)
+        return catalog
+
+    def assess(self, statement: Statement, found: Catalog | None) -> Judgement:
+        policy, facts, catalog = self._guard.policy, statement.facts, found or _NO_CATALOG
+        # Tracing columns parses again. Without its text, a large statement is taken to use all of them.
+        subject = policy.describe(
+            statement if len(statement.text) <= LARGE_TEXT else replace(statement, text=""), found
+        )
+        verdict = policy.judge_text(self._agent, self._database, subject)
+        if facts.prepared and facts.prepared.action == "prepare" and verdict.action is not Action.DENY:
+            verdict = ALLOW  # it is judged when it is executed, with its values
+        needs = needs_of(facts, catalog, policy)
+        opaque = is_opaque(facts, catalog) or (not facts.settings and "set_config" in called(facts, catalog))
+        wants_cost = facts.plannable and policy.wants_cost(self._agent, self._database, subject)
+        bounds = bounded(facts, catalog) if facts.effect is Effect.WRITE else None
+        special = opaque or wants_cost or facts.settings or facts.prepared or subject.masks
+        special = special or facts.shows in READ_ONLY_SETTINGS or facts.shows == HOLDS_SETTING
+        relations = [catalog.named.get(write.table) for write in facts.writes]
+        return Judgement(
+            facts=facts,
+            catalog=catalog,
+            subject=subject,
+            verdict=verdict,
+            needs=needs,
+            plain=facts.effect is Effect.READ and needs is Needs.NOTHING and not verdict.matches and not special,
+            opaque=opaque,
+            runs_code=opaque or (bool(facts.writes) and any(r.runs_code for r in catalog.relations.values())),
+            wants_cost=wants_cost,
+            bounds=bounds,
+            small=bounds is not None
+            and not judge_counts(policy, self._agent, self._database, subject, bounds, None, ()).matches,
+            hidden=policy.sensitive_columns(catalog),
+            targets=tuple(str(r.root or r.name) if r and not r.temporary else None for r in relations),
+        )
+
+    def remember_read(self, raw: bytes, statements: int, generation: int) -> None:
+        """Let this text, and any that differs only in its literals, pass without a look from now on."""
+        if self._view and len(raw) <= KEY_SIZE:
+            until = self._guard.policy.expires
+            self._memory.keep(self.reads, raw, statements, generation, until)
+            if key := read_key(raw):
+                self._memory.keep(self.reads, b"\0" + key, statements, generation, until)
