@@ -101,10 +101,10 @@ async def _adding_rewrites(prober: Prober, alteration: Alteration, type_sql: str
 
 
 async def _retyping_rewrites(prober: Prober, relation: Relation, column: str | None, type_sql: str) -> bool:
-    old_name = next((each.type for each in relation.columns if each.name == column), None)
+    old_name = next((each.type for each in relation.columns if each.name == column), "")
     new = await _type(prober, _NAMED_TYPE.format(name=literal(type_sql)))
     old = await _type(prober, _COLUMN_TYPE.format(oid=relation.oid, name=literal(column or "")))
-    if old_name is None or old is None or new is None:
+    if old is None or new is None:
         return False  # Postgres will refuse it
     if new.oid != new.base and new.oid == old.oid:
         return False

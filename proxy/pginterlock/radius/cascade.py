@@ -48,14 +48,3 @@ def steps(starts: list[Change], catalog: Catalog) -> list[tuple[Change, ForeignK
                 seen.add(effect)
                 reached.append(effect)
     return found
-
-
-def tables_under(view: Relation, catalog: Catalog) -> list[Relation]:
-    """What a view reads, through any views between."""
-    reached, seen = [view], {view.oid}
-    for relation in reached:
-        if relation.kind == "v":
-            new = set(relation.reads.values()) - seen
-            seen |= new
-            reached += [catalog.relations[oid] for oid in sorted(new)]
-    return reached[1:]

@@ -3,18 +3,19 @@
 A count becomes an approval's ceiling, so where it cannot be exact it errs upwards.
 """
 
-from collections import defaultdict
+from contextlib import suppress
 from dataclasses import replace
 
 from pginterlock.radius import catalog_sql
 from pginterlock.radius.backend import Backend, Bound, ProbeError
-from pginterlock.radius.cascade import Change, steps, tables_under
+from pginterlock.radius.cascade import Change, reported_name, steps
 from pginterlock.radius.document import ask_document
 from pginterlock.radius.estimate import Estimate, merged
 from pginterlock.radius.evidence import RowCount
 from pginterlock.radius.prober import TIMED_OUT, Prober, volatile_call
 from pginterlock.radius.quoting import array, qualify
-from pginterlock.radius.reach import Reach, operator_schemas
+from pginterlock.radius.reach import Reach, operator_schemas, seed
+from pginterlock.radius.views import assigned_in, tables_under
 from pginterlock.radius.whole import whole_tables
 from pginterlock.sql import probes
 from pginterlock.sql.catalog import Catalog, Relation
@@ -76,22 +77,21 @@ class _Counter:
                 found = await self._count(target, named, change)
             else:
                 found = self._follow_blindly(change, self._without_target(change, counts))
-            if named.runs_code and found:
-                found[0] = replace(found[0], note=found[0].note or "its triggers or rules may change more")
-            counts += found
-            counts += await self._moves(change, found)
+            counts += [replace(found[0], note=found[0].note or await self._caveat(change)), *found[1:]]
         counted = {(count.table, count.operation) for count in counts}
         counts += [self._unknown(*key, "the change comes from a rule") for key in self.guesses if key not in counted]
         return merged(counts)
 
     def _change(self, named: Relation, operation: str, columns: frozenset[str]) -> Change | None:
         """What a write to this name really changes: the plan shows where a view or a rule sends it."""
-        candidates = [Change(each, operation, columns) for each in (named, *tables_under(named, self.catalog))]
+        tables = [named, *tables_under(named, self.catalog)]
         if self.planned:
-            candidates = [each for each in candidates if (each.table, operation) in self.guesses]
+            tables = [each for each in tables if (reported_name(each), operation) in self.guesses]
         else:
-            candidates = [each for each in candidates if each.relation.kind != "v"] or candidates
-        return candidates[0] if candidates and not candidates[0].relation.temporary else None
+            tables = [each for each in tables if each.kind != "v"] or tables
+        if not tables or tables[0].temporary:
+            return None
+        return Change(tables[0], operation, assigned_in(tables[0], named, columns, self.catalog))
 
     def _without_target(self, change: Change, so_far: list[RowCount]) -> RowCount:
         if change.operation == "update" and self.facts.kind != "merge":
@@ -138,7 +138,7 @@ class _Counter:
 
     async def _count_rows(self, rows: str, change: Change, inherited: bool) -> list[RowCount]:
         async def up_to(limit: int | str, share: float) -> list[RowCount]:
-            sql = (_COUNT_BY_TABLE if inherited else _COUNT).format(rows=_enclosable(rows), limit=limit)
+            sql = (_COUNT_BY_TABLE if inherited else _COUNT).format(rows=rows, limit=limit)
             found = {change.table: 0}
             for number, *name in await self.prober.rows(sql, self.bound, share=share):
                 found[".".join(map(str, name)) or change.table] = int(number or 0)
@@ -158,12 +158,12 @@ class _Counter:
         onward = steps([change], self.catalog)
         if not onward or not any(count.rows for count in found):
             return found
-        seed = _seed(target, named, change, self.catalog)
+        start = seed(target, named, change, self.catalog)
         why = "the view does not show a key of the table"
-        if seed is not None:
+        if start is not None:
             reach = Reach(change, onward, await operator_schemas(self.prober.backend, onward))
             try:
-                return [*found, *await self._count_cascade(reach, seed)]
+                return [*found, *await self._count_cascade(reach, start)]
             except ProbeError as error:
                 why = _reason(error)
         return [
@@ -171,15 +171,13 @@ class _Counter:
             *(self._unknown(effect.table, effect.operation, why, cause.table) for cause, _, effect in onward),
         ]
 
-    async def _count_cascade(self, reach: Reach, seed: str) -> list[RowCount]:
+    async def _count_cascade(self, reach: Reach, start: str) -> list[RowCount]:
         limit = GLANCE_ROWS
-        rows = await self.prober.rows(reach.sql(seed, limit + 1), self.bound)
+        rows = await self.prober.rows(reach.sql(start, limit + 1), self.bound)
         if reach.seen(rows) > limit:
-            try:
-                rows = await self.prober.rows(reach.sql(seed, CASCADE_ROWS + 1), self.bound)
+            with suppress(ProbeError):
+                rows = await self.prober.rows(reach.sql(start, CASCADE_ROWS + 1), self.bound)
                 limit = CASCADE_ROWS
-            except ProbeError:
-                pass
         counts = []
         for count in reach.counts(rows):
             if count.rows is None:
@@ -190,36 +188,14 @@ class _Counter:
             counts.append(count)
         return [count for count in counts if count.rows != 0]
 
-    async def _moves(self, change: Change, found: list[RowCount]) -> list[RowCount]:
-        """Measure sees a row that changes partition as one delete and one insert."""
-        columns: dict[Relation, set[str]] = defaultdict(set)
-        for each in (change, *(effect for _, _, effect in steps([change], self.catalog))):
-            if each.operation == "update" and each.relation.kind == "p":
-                columns[each.relation] |= each.columns
-        moving = set()
-        for relation, assigned in columns.items():
-            key = await ask_document(self.prober.backend, catalog_sql.PARTITION_KEYS, array([relation.oid]))
-            if not assigned.isdisjoint(key):
-                moving.add(Change(relation, "update").table)
-        note = "at most: an updated row that moves to another partition counts as a delete and an insert"
-        return [
-            replace(count, operation=operation, note=note if count.basis == "counted" else count.note)
-            for count in found
-            if count.operation == "update" and count.table in moving and count.rows != 0
-            for operation in ("delete", "insert")
-        ]
-
-
-def _seed(target: probes.Target, named: Relation, change: Change, catalog: Catalog) -> str | None:
-    """A query for the address of each row that the statement changes directly."""
-    if named is not change.relation:
+    async def _caveat(self, change: Change) -> str | None:
+        if change.relation.runs_code:
+            return "its triggers or rules may change more"
+        if change.operation == "update" and change.relation.kind == "p":
+            key = await ask_document(self.prober.backend, catalog_sql.PARTITION_KEYS, array([change.relation.oid]))
+            if not change.columns.isdisjoint(key):
+                return "a row that moves to another partition is measured as a delete and an insert"
         return None
-    rows = target.rows(["tableoid", "ctid"])
-    return rows and _enclosable(rows)
-
-
-def _enclosable(sql: str) -> str:
-    return sql + "\n"  # it may end in a comment
 
 
 def _reason(error: ProbeError) -> str:

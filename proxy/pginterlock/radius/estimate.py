@@ -12,6 +12,7 @@ from pginterlock.radius.backend import Backend, Bound, ProbeError
 from pginterlock.radius.cascade import Change, consequences, steps
 from pginterlock.radius.catalog import look_up
 from pginterlock.radius.evidence import RowCount
+from pginterlock.radius.views import assigned_in, tables_under
 from pginterlock.sql import probes
 from pginterlock.sql.catalog import Catalog, Relation
 from pginterlock.sql.facts import Facts, Name, Statement
@@ -89,7 +90,7 @@ async def plan(backend: Backend, statement: Statement, bound: Bound, catalog: Ca
     direct: list[tuple[Change, int]] = []
     for name, node in zip(names, nodes, strict=True):
         if name in relations:
-            direct += [(change, _rows(node)) for change in _changes(node, relations[name], statement.facts)]
+            direct += [(change, _rows(node)) for change in _changes(node, relations[name], statement.facts, catalog)]
     counts = [RowCount(change.table, change.operation, rows, "estimated") for change, rows in direct]
     return Estimate(merged([*counts, *_fan_out(direct, catalog)]), sum(each["Total Cost"] for each in plans))
 
@@ -108,14 +109,20 @@ def _rows(node: Any) -> int:
     return min(int(fed), _MOST_ROWS)
 
 
-def _changes(node: Any, relation: Relation, facts: Facts) -> list[Change]:
+def _changes(node: Any, relation: Relation, facts: Facts, catalog: Catalog) -> list[Change]:
     operations = [node["Operation"].lower()]
     if operations == ["merge"]:
         own = [write for write in facts.writes if write.table.name == relation.name.name] or facts.writes
         operations = list(dict.fromkeys(write.operation for write in own))
     elif node.get("Conflict Resolution") == "UPDATE":
         operations.append("update")
-    columns = frozenset(column for write in facts.writes for column in write.set_columns)
+    assigned = [
+        assigned_in(relation, named, write.set_columns, catalog)
+        for write in facts.writes
+        if (named := catalog.named.get(write.table)) and relation in (named, *tables_under(named, catalog))
+    ]
+    # A rule's own SET list is not known, so it may set anything.
+    columns = frozenset().union(*assigned or [(column.name for column in relation.columns)])
     return [Change(relation, operation, columns if operation == "update" else frozenset()) for operation in operations]
 
 

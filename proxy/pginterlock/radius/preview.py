@@ -1,12 +1,12 @@
 """A few of the rows that a statement will change, before and after. Sensitive values never leave the backend."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 
 from pginterlock.radius.backend import Bound, ProbeError
 from pginterlock.radius.evidence import MASK, Preview
 from pginterlock.radius.prober import Prober, volatile_call
-from pginterlock.radius.quoting import quoted
+from pginterlock.radius.views import trace_view
 from pginterlock.sql import lineage, probes
 from pginterlock.sql.catalog import Catalog, Relation
 from pginterlock.sql.facts import Name, Statement
@@ -16,6 +16,7 @@ COLUMNS = 60  # the first so many, and those that are set
 VALUE_LENGTH = 200  # characters; a longer value ends in an ellipsis
 
 IsSensitive = Callable[[Name, str | None], bool]
+_Cells = dict[Hashable, str | None]  # old values by column name, new ones by a tuple of it
 
 
 async def previews(
@@ -53,7 +54,7 @@ class _Secrets:
         names = [column.name for column in relation.columns]
         hidden = {name for name in names if self.covers(relation.name, name)}
         if relation.kind == "v" and self.in_reach():
-            traced = lineage.trace(f"SELECT * FROM {quoted(relation.name)}", self._naming(relation))
+            traced = trace_view(relation, self.catalog)
             if not traced.complete or traced.outputs is None or len(traced.outputs) != len(names):
                 return set(names)
             computed_from_secret = any(self.covers(*source) for source in traced.used)
@@ -69,52 +70,42 @@ class _Secrets:
         traced = lineage.trace(statement.text, self.catalog)
         return not traced.complete or any(self.covers(*source) for source in traced.used)
 
-    def _naming(self, relation: Relation) -> Catalog:
-        return Catalog({relation.name: relation}, self.catalog.relations, self.catalog.functions)
-
 
 async def _preview(
     prober: Prober, statement: Statement, bound: Bound, target: probes.Target, relation: Relation, secrets: _Secrets
 ) -> Preview | None:
-    assigned = {column for write in statement.facts.writes for column in write.set_columns}
-    columns = [each.name for index, each in enumerate(relation.columns) if index < COLUMNS or each.name in assigned]
+    names = (column.name for column in relation.columns)
+    columns = [name for index, name in enumerate(names) if index < COLUMNS or name in target.set_columns]
     hidden = secrets.columns_of(relation)
     shown = [name for name in columns if name not in hidden]
     if not shown:
         return None
 
-    def lay_out(values: dict[str, str | None]) -> list[str | None]:
-        return [MASK if name in hidden else values[name] for name in columns]
+    def lay_out(rows: list[_Cells]) -> list[list[str | None]]:
+        return [[row.get(name, MASK) for name in columns] for row in rows]
 
-    if target.operation == "update" and not volatile_call(target.set_functions, statement.facts, secrets.catalog):
-        with suppress(ProbeError):
-            if built := target.preview(shown, ROWS):
-                sql, changed = built
-                safe = [] if secrets.used_by(statement) else [name for name in changed if name not in hidden]
-                picked = [*range(len(shown)), *(len(shown) + changed.index(name) for name in safe)]
-                rows = await _sample(prober, sql, bound, len(shown) + len(changed), picked)
-                before = [dict(zip(shown, row, strict=False)) for row in rows]
-                after = [
-                    {**old, **dict.fromkeys(changed, MASK), **dict(zip(safe, row[len(shown) :], strict=True))}
-                    for old, row in zip(before, rows, strict=True)
-                ]
-                return (
-                    Preview(str(relation.name), columns, list(map(lay_out, before)), list(map(lay_out, after)))
-                    if rows
-                    else None
-                )
-    if (plain := target.rows(shown)) is None:
-        return None
-    rows = await _sample(prober, plain, bound, len(shown), list(range(len(shown))))
-    return (
-        Preview(str(relation.name), columns, [lay_out(dict(zip(shown, row, strict=True))) for row in rows])
-        if rows
-        else None
-    )
+    sql, assigned = target.preview(shown, ROWS) or ("", ())
+    foreseeable = not volatile_call(target.set_functions, statement.facts, secrets.catalog)
+    if assigned and set(assigned) == set(target.set_columns) and foreseeable:
+        withheld = set(assigned) if secrets.used_by(statement) else hidden
+        keys = [*shown, *(None if name in withheld else (name,) for name in assigned)]
+        with suppress(ProbeError):  # a new value may fail where the old ones can still be shown
+            before = await _sample(prober, sql, bound, keys)
+            after = [{**row, **{name: row.get((name,), MASK) for name in assigned}} for row in before]
+            return Preview(str(relation.name), columns, lay_out(before), lay_out(after)) if before else None
+    plain = target.rows(shown)
+    before = await _sample(prober, plain, bound, shown) if plain else []
+    return Preview(str(relation.name), columns, lay_out(before)) if before else None
 
 
-async def _sample(prober: Prober, sql: str, bound: Bound, width: int, picked: list[int]) -> list[list[str | None]]:
-    cells = ", ".join(f"pg_catalog.left(c{index}::pg_catalog.text, {VALUE_LENGTH + 1})" for index in picked)
-    names = ", ".join(f"c{index}" for index in range(width))
-    rows = await prober.rows(f"SELECT {cells} FROM ({sql}\n) interlock_rows({names}) LIMIT {ROWS}", bound, share=0.5)
-    return [[cell[:VALUE_LENGTH] + "…" if cell and len(cell) > VALUE_LENGTH else cell for cell in row] for row in rows]
+async def _sample(prober: Prober, sql: str, bound: Bound, keys: Sequence[Hashable]) -> list[_Cells]:
+    """The query's first rows, with a key for each of its columns. One whose key is None is not fetched."""
+    picked = {f"c{index}": key for index, key in enumerate(keys) if key is not None}
+    cells = ", ".join(f"pg_catalog.left({name}::pg_catalog.text, {VALUE_LENGTH + 1})" for name in picked)
+    names = ", ".join(f"c{index}" for index in range(len(keys)))
+    rows = await prober.rows(f"SELECT {cells} FROM ({sql}) interlock_rows({names}) LIMIT {ROWS}", bound, share=0.5)
+    return [dict(zip(picked.values(), map(_cut, row), strict=True)) for row in rows]
+
+
+def _cut(value: str | None) -> str | None:
+    return value[:VALUE_LENGTH] + "…" if value and len(value) > VALUE_LENGTH else value

@@ -8,21 +8,23 @@ from collections.abc import Mapping
 
 from pginterlock.radius import catalog_sql
 from pginterlock.radius.backend import Backend, Row
-from pginterlock.radius.cascade import Change
+from pginterlock.radius.cascade import Change, consequences
 from pginterlock.radius.catalog import FIRST_USER_OID, ComparedKey
 from pginterlock.radius.document import ask_document
 from pginterlock.radius.evidence import RowCount
 from pginterlock.radius.quoting import array, identifier, qualify, quoted
 from pginterlock.radius.totals import own_rows
-from pginterlock.sql.catalog import ForeignKey
+from pginterlock.radius.views import base_columns
+from pginterlock.sql.catalog import Catalog, ForeignKey, Relation
+from pginterlock.sql.probes import Target
 
 _Steps = list[tuple[Change, ForeignKey, Change]]
 
-# The recursive reference may appear once only, so an inner WITH hands it to each key. The rows that the statement
-# changes directly carry a group number of 0, and are not counted here.
+# The recursive reference may appear once only, so an inner WITH hands it to each key. The last branch names the
+# nodes whose tables have row security.
 _REACH = qualify("""
     WITH RECURSIVE interlock_reached(node, rel, tid) AS (
-        SELECT {start}, rel, tid FROM ({seed}) interlock_seed(rel, tid)
+        SELECT 0, rel, tid FROM ({seed}) interlock_seed(rel, tid)
         UNION (WITH interlock_last AS MATERIALIZED (SELECT * FROM interlock_reached) {steps})
     )
     SELECT node, @count(*) FROM (
@@ -35,9 +37,25 @@ _STEP = qualify("""
         SELECT FROM interlock_last l, {parent} p
         WHERE l.node = ANY ('{causes}'::@int4[]) AND p.ctid = l.tid AND p.tableoid = l.rel AND {match}){fresh}
 """)
+_BY_KEY = qualify("SELECT tableoid, ctid FROM {table} WHERE ({key}) = ANY ({rows})")
 _NOT_DELETED_DIRECTLY = qualify("""
     AND NOT EXISTS (SELECT FROM ({seed}) s(rel, tid) WHERE s.tid = c.ctid AND s.rel = c.tableoid)
 """)
+
+
+def seed(target: Target, named: Relation, change: Change, catalog: Catalog) -> str | None:
+    """A query for the addresses of the rows that the statement changes directly. A view's are found by their keys."""
+    if named is change.relation:
+        return target.rows(["tableoid", "ctid"])
+    shown = {column: alias for alias, column in base_columns(named, change.relation, catalog).items()}
+    queries = []
+    for key in dict.fromkeys(key.referenced for key, _ in consequences(change, catalog)):
+        if not shown.keys() >= set(key) or (rows := target.rows([shown[column] for column in key])) is None:
+            return None
+        queries.append(
+            _BY_KEY.format(table=quoted(change.relation.name), key=", ".join(map(identifier, key)), rows=rows)
+        )
+    return " UNION ".join(queries)
 
 
 async def operator_schemas(backend: Backend, steps: _Steps) -> dict[int, str]:
@@ -65,7 +83,6 @@ class Reach:
 
     def sql(self, seed: str, limit: int) -> str:
         return _REACH.format(
-            start=0,
             seed=seed,
             steps=" UNION ALL ".join(self._step(*step, seed) for step in self._steps),
             limit=limit,

@@ -28,13 +28,16 @@ async def whole_tables(prober: Prober, facts: Facts, catalog: Catalog) -> list[R
 async def affected_tables(backend: Backend, facts: Facts, catalog: Catalog) -> list[tuple[Relation, str]]:
     """Each table that is emptied, dropped, rewritten or loses a column, with that operation."""
     oids: dict[str, set[int]] = {}
-    for write in facts.writes:
-        if write.operation == "truncate" and (relation := catalog.named.get(write.table)):
-            start = {relation.oid} if write.only else await _with_children(backend, {relation.oid})
-            oids.setdefault("truncate", set()).update(await _with_referrers(backend, start) if write.cascade else start)
     for alteration in facts.alterations:
         if (operation := _operation(alteration)) and (start := await _altered(backend, alteration, catalog)):
-            oids.setdefault(operation, set()).update(await _with_children(backend, start))
+            oids.setdefault(operation, set()).update(start)
+    oids = {operation: await _with_children(backend, start) for operation, start in oids.items()}
+    if truncates := [each for each in facts.writes if each.operation == "truncate" and each.table in catalog.named]:
+        start = await _with_children(backend, {catalog.named[each.table].oid for each in truncates if not each.only})
+        start |= {catalog.named[each.table].oid for each in truncates if each.only}
+        oids["truncate"] = await _with_referrers(backend, start) if truncates[0].cascade else start
+    if facts.kind == "cluster" or (facts.kind == "vacuum" and "full" in facts.hazards):
+        oids["rewrite"] = {relation.oid for relation in catalog.named.values()}
 
     relations = dict(catalog.relations)
     if missing := {oid for each in oids.values() for oid in each} - relations.keys():
