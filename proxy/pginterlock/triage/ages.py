@@ -43,7 +43,7 @@ def judge(kind: str, age: int, second: int | None, limit: int) -> tuple[Severity
             "ok": f"Autovacuum freezes by itself at {limit:,}. There is no need for VACUUM FREEZE.",
             "info": f"Past {limit:,}, autovacuum freezes by itself. That is routine.",
             "warning": f"Autovacuum began freezing at {limit:,} and is behind. Look for what holds it back.",
-            "critical": "Wraparound protection will stop writes. Remove what holds vacuum back, then vacuum these tables.",
+            "critical": "Wraparound protection will stop writes. Remove what holds vacuum back, then vacuum.",
         }[level]
     )
     if second is None:

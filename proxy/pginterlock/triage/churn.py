@@ -40,7 +40,8 @@ _UPDATES = r"""
 """
 _NAME = r'(?:"[^"]+"|[\w$]+)'
 _UPDATE = re.compile(
-    rf"\b(?:update|insert into) (?:only )?(?:{_NAME}\.)?({_NAME})(?:[ (].*?)?\bset (.*?)(?: (?:where|from|returning) |$)",
+    rf"\b(?:update|insert into) (?:only )?(?:{_NAME}\.)?({_NAME})"
+    r"(?:[ (].*?)?\bset (.*?)(?: (?:where|from|returning) |$)",
     re.IGNORECASE,
 )
 _SAME = re.compile(rf"({_NAME}) ?= ?(?:(?!excluded\.){_NAME}\.)?\1", re.IGNORECASE)

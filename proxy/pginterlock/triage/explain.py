@@ -25,10 +25,10 @@ _EXTRACT = re.compile(r"\bextract ?\((\$\d+) from ", re.IGNORECASE)
 
 
 def _statement(sample: Sample) -> tuple[str, Facts]:
-    try:
-        statements = analyze_text(sample.sql)
-    except SqlError:
-        statements = analyze_text(_EXTRACT.sub(r"pg_catalog.extract(\1, ", _TYPED.sub(r"\2::\1", sample.sql)))
+    text = sample.sql
+    if highest_parameter(text):
+        text = _EXTRACT.sub(r"pg_catalog.extract(\1, ", _TYPED.sub(r"\2::\1", text))
+    statements = analyze_text(text)
     if len(statements) != 1:
         raise SqlError(f"it is {len(statements)} statements sent as one")
     return statements[0].text, statements[0].facts
@@ -120,7 +120,7 @@ def explain(live: Live, family: Family, sample: Sample, analyze: bool) -> tuple[
                 if any(node.get("Subplans Removed") for node in nodes(plan["Plan"])):
                     outcome.limitations.append("Postgres 15 leaves partitions out of a generic plan. Pass --value.")
                 if not obstacles:
-                    obstacles.append(f"The values of its {parameters} parameters are unknown: explain it with --value.")
+                    obstacles.append("Its values are unknown: explain it again with one --value for each $n.")
             outcome.fields["plan"] = _masked(plan)
             if analyze and not obstacles:
                 live.run("SELECT set_config('search_path', $1, true)", [path])

@@ -18,7 +18,7 @@ from pginterlock.triage.normalize import fingerprint, highest_parameter, normali
 from pginterlock.triage.workspace import Family, Sample
 
 SHOWN_SQL = 4000
-_SECRET = re.compile(r"passw|pwd|secret|crypt|://[^/\s]*:[^/\s]*@", re.IGNORECASE)
+_SECRET = re.compile(r"passw|pwd|secret|crypt|://[^/\s:]*+:[^/\s@]*+@", re.IGNORECASE)
 _BOUND = re.compile(r"\$\d+ = (?:NULL|'((?:[^']++|'')*+)')(?:, |$)")
 
 

@@ -35,7 +35,7 @@ class StepError(Exception):
     status = "failed"
 
     def __init__(self, reason: str, outcome: Outcome | None = None) -> None:
-        super().__init__(reason)
+        super().__init__(reason.encode(errors="replace").decode())
         self.outcome = outcome or Outcome()
 
 

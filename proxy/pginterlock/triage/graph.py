@@ -68,8 +68,8 @@ def next_actions(state: State) -> list[Json]:
     for step, purpose in _PURPOSES.items():
         actions.append(_action(step, step + _ARGUMENTS.get(step, ""), obstacle(state, step), purpose))
     if not state.families:
-        blocked = obstacle(state, "explain") or "It needs a family's id. Run query-families first."
-        return [*actions, _action("explain", "explain ID", blocked, "")]
+        reason = obstacle(state, "explain") or "It needs a family's id. Run query-families first."
+        return [*actions, _action("explain", "explain ID", reason, "")]
     listed = [family for family in state.families if family.rank <= LISTED_FAMILIES or family.id in state.obstacles]
     for analyze, name, flag, purpose in (
         (False, "explain", "", "Plans the family ranked {}, without running it."),

@@ -23,7 +23,7 @@ def _swapped_pages(proc: Path) -> int:
 
 def _processes(proc: Path) -> list[Json]:
     """By name only: a command line may hold a password."""
-    found = []
+    found: list[Json] = []
     for status in proc.glob("[0-9]*/status"):
         try:
             text = status.read_text(errors="replace")

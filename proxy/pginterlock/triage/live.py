@@ -55,8 +55,11 @@ class Live:
                 "BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY;"
                 f"SET LOCAL statement_timeout = {max(1, round(self.limits.statement_seconds * 1000))};"
                 f"SET LOCAL lock_timeout = {max(1, round(self.limits.lock_seconds * 1000))};"
-                "SET LOCAL standard_conforming_strings = on; SET LOCAL DateStyle = ISO; SET LOCAL jit = off"
+                "SET LOCAL DateStyle = ISO; SET LOCAL jit = off"
             )
+            # The server must read a statement as the parser that judged it did.
+            if self.connection.info.parameter_status("standard_conforming_strings") != "on":
+                self.run("SET LOCAL standard_conforming_strings = on")
             if not users_path:
                 self.leave_users_path()
             yield
@@ -105,7 +108,9 @@ def connect(dsn: str, limits: Limits) -> Iterator[Live]:
             connection.adapters.register_loader("numeric", FloatLoader)
             yield Live(connection, limits)
     except psycopg.Error as error:
-        raise StepError(f"The database did not answer: {describe(error)}") from None
+        raise StepError(f"The database could not be read: {describe(error)}") from None
+    except UnicodeEncodeError:
+        raise BadInput("an argument is not valid UTF-8.") from None
 
 
 _SERVER = """

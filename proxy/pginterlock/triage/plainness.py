@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pginterlock.sql.facts import Effect, Facts
 from pginterlock.triage.findings import Json, Measured
 from pginterlock.triage.live import Live
+from pginterlock.triage.normalize import normalize
 
 _CALL = re.compile(r'(?:"((?:[^"]|"")+)"|([\w$]+))\(')
 _NODES = {
@@ -67,7 +68,8 @@ def nodes(plan: Json) -> Iterator[Json]:
 
 def _expressions(plan: Json) -> str:
     values = (value for node in nodes(plan) for key, value in node.items() if key != "Plans")
-    return " ".join(str(item) for value in values for item in (value if isinstance(value, list) else [value]))
+    items = (item for value in values for item in (value if isinstance(value, list) else [value]))
+    return " ".join(normalize(item) for item in items if isinstance(item, str))
 
 
 def text_obstacles(facts: Facts) -> list[str]:

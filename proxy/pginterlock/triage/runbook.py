@@ -73,12 +73,15 @@ class Runbook:
                     ranking = families.from_statistics(server, schema, limit=limit, database=database)
             else:
                 raise Blocked(f"The source {source} is not among the evidence that inspect found.")
+            recognised = ranking.outcome.fields["source"] != "logs" or ranking.usable_logs
             with self._workspace.edit() as state:
-                if logs:
-                    state.inspected, state.logs, state.log_line_prefix = True, ranking.usable_logs, prefix
-                state.families, state.obstacles = ranking.families, {}
-                self._workspace.save(Samples(families=ranking.samples))
-            if ranking.outcome.fields["source"] == "logs" and not ranking.usable_logs:
+                state.inspected = True
+                if recognised:
+                    state.families, state.obstacles = ranking.families, {}
+                    self._workspace.save(Samples(families=ranking.samples))
+                if recognised and logs:
+                    state.logs, state.log_line_prefix = ranking.usable_logs, prefix
+            if not recognised:
                 raise StepError("Nothing was recognised as a Postgres log, so nothing is known.", ranking.outcome)
             return ranking.outcome
 
@@ -131,7 +134,7 @@ class Runbook:
         return self._report("explain", step)
 
     def _inspect(self, logs: list[Path], dsn: str | None, prefix: str | None) -> Outcome:
-        ranking = families.from_logs(logs, prefix, most_lines=INSPECTED_LINES)
+        ranking = families.from_logs(logs, prefix, most_lines=INSPECTED_LINES, progress=self._progress)
         outcome, server = ranking.outcome, None
         limitations: list[str] = []
         if dsn:

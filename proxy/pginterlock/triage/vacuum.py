@@ -1,6 +1,6 @@
 """What holds vacuum back, what keeps it busy, and whether the small caches behind it miss."""
 
-import time
+from time import monotonic, sleep
 
 from pginterlock.triage import ages, churn
 from pginterlock.triage.findings import Finding, Json, Measured, Outcome
@@ -121,10 +121,10 @@ def observe(live: Live, interval: float) -> Outcome:
         "--interval gives steadier rates. The space that multixact members take is not measured."
     )
     # Each sample has its own transaction: within one, Postgres shows the same statistics again.
-    caches, counter, started = live.measure(_SLRU), live.measure(churn.COUNTER), time.monotonic()
-    time.sleep(interval)
+    caches, counter, started = live.measure(_SLRU), live.measure(churn.COUNTER), monotonic()
+    sleep(interval)
     later_caches, later_counter = live.measure(_SLRU), live.measure(churn.COUNTER)
-    seconds = time.monotonic() - started
+    seconds = monotonic() - started
     outcome.fields["sampled_seconds"] = round(seconds, 2)
     ages.observe(live, outcome)
     _holders(live, outcome)

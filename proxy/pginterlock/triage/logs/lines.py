@@ -44,6 +44,9 @@ def log_files(paths: Sequence[str | Path]) -> list[Path]:
                 raise BadInput(f"{given}: not a regular file. Save the log to a file first.")
         except (OSError, ValueError, RuntimeError) as error:
             raise BadInput(f"{given}: {getattr(error, 'strerror', None) or error}") from None
+    for path in found:
+        if any("\ud800" <= character <= "\udfff" for character in str(path)):
+            raise BadInput(f"{str(path)!r}: the name is not valid UTF-8. Rename the file.")
     return list(dict.fromkeys(found))
 
 

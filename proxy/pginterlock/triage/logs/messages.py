@@ -26,8 +26,11 @@ _SEVERITIES = {
     }.items()
     for word in words.split()
 }
+_MARK = re.compile(rf"({'|'.join(_SEVERITIES)}) ?:  (?:[0-9A-Z]{{5}}: )?")
+_LOG_MARK = re.compile(r"(LOG):  (?:00000: )?")
 # Postgres puts two spaces after the severity; a log that was pasted somewhere may have kept one.
-_MARK = re.compile(rf"({'|'.join(_SEVERITIES)}) ?:  ?(?:[0-9A-Z]{{5}}: )?")
+_PASTED_MARK = re.compile(r"\b(LOG|ERROR|FATAL|DETAIL|HINT|CONTEXT|STATEMENT): ")
+_PASTED = re.compile(r"\[\d+\]|\bLOG: ")
 _FIELD = r'(?:"(?:[^"]|"")*+"|[^,"]*+)'
 _CSV_START = re.compile(rf'"?\d{{4}}-\d\d-\d\d[ T][^,]{{8,32}},{_FIELD},{_FIELD},"?\d*"?,{_FIELD},{_FIELD},"?\d*"?,')
 _SYSLOG = re.compile(r"[^\[]{10,120} [\w.-]+\[(\d+)\]: \[\d+-(\d+)\] ")
@@ -39,6 +42,13 @@ class Message(NamedTuple):
     severity: str
     text: str  # ends with CUT where it was too long
     detail: str = ""
+
+
+def _severity_mark(line: str) -> re.Match[str] | None:
+    colon = line.find(":  ", 0, MAX_PREFIX)
+    if colon >= 3 and (mark := _LOG_MARK.match(line, colon - 3) or _MARK.search(line, max(0, colon - 14), MAX_PREFIX)):
+        return mark
+    return _PASTED_MARK.search(line, 0, MAX_PREFIX) if _PASTED.search(line, 0, MAX_PREFIX) else None
 
 
 class _Text:
@@ -115,7 +125,7 @@ class Reader:
                 if message := self._csv(line):
                     yield message
                     continue
-            if first != "\t" and not line.startswith('{"') and (mark := _MARK.search(line, 0, MAX_PREFIX)):
+            if first != "\t" and not line.startswith('{"') and (mark := _severity_mark(line)):
                 writer = self.prefix.read(line[: mark.start()])
                 head = (writer._replace(process=syslog[1]) if syslog else writer, _SEVERITIES[mark[1]])
                 text = _Text(line[mark.end() :])
@@ -130,8 +140,7 @@ class Reader:
     @staticmethod
     def _starts_message(line: str) -> bool:
         """A padded prefix, such as %7p, also begins with a space."""
-        mark = _MARK.search(line, 0, MAX_PREFIX)
-        return bool(mark and ":  " in mark[0] and line.lstrip()[0].isdigit())
+        return line.lstrip()[:1].isdigit() and bool(_MARK.search(line, 0, MAX_PREFIX))
 
     def _csv(self, record: str) -> Message | None:
         head, cut, _ = record.partition(CUT)
@@ -147,16 +156,20 @@ class Reader:
 
     def _json(self, line: str) -> Message | None:
         head, cut, _ = line.partition(CUT)
-        # A line that was cut most likely ends inside its message: close that, and the objects around it.
-        closed = [re.sub(r"\\+\w{0,4}$", "", head[-8:]).join((head[:-8].rstrip("\\"), '\\u001a"}'))] if cut else []
-        for attempt in [*closed, *(text + "}" for text in closed)] or [line]:
+        # A line that was cut most likely ends inside its message, perhaps in an escape: step back, and close it.
+        closed = (f'{head[:-back]}"{end}' for back in range(1, 13) for end in ("}", "}}"))
+        for attempt in closed if cut else [line]:
             try:
                 fields = orjson.loads(attempt)
             except orjson.JSONDecodeError:
                 continue
             if not isinstance(fields, dict):
                 return None
-            get = (fields["record"] if isinstance(fields.get("record"), dict) else fields).get
+            if isinstance(fields.get("record"), dict):
+                fields = fields["record"]
+            if cut and isinstance(fields.get(last := next(reversed(fields), "")), str):
+                fields[last] += CUT
+            get = fields.get
             text, severity = get("message"), get("error_severity")
             if not isinstance(text, str) or not isinstance(severity, str):
                 return None

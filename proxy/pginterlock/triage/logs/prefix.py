@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 MAX_PREFIX = 600
+_UNKNOWN = (None, "", "[unknown]", "[unbekannt]", "[inconnu]", "[desconocido]", "[sconosciuto]")
 
 
 class Origin(NamedTuple):
@@ -16,7 +17,7 @@ class Origin(NamedTuple):
 
 def origin(process: object, database: object, user: object, application: object) -> Origin:
     fields = (process, database, user, application)
-    return Origin(*(None if value in (None, "", "[unknown]", "[unbekannt]") else str(value)[:128] for value in fields))
+    return Origin(*(None if value in _UNKNOWN else str(value)[:128] for value in fields))
 
 
 _TIME = (
@@ -29,6 +30,7 @@ _PROCESS = (
     re.compile(r"(?<![\w.])([0-9a-f]{8}\.[0-9a-f]{1,8})(?![\w.])"),
     re.compile(r"^ *(\d+)(?![\w.])"),
 )
+_COUNTERS = re.compile(r"\[[\d-]+\]|\(\d{4,5}\)")
 _KEYED = re.compile(r"\b(\w+)=(.*?)(?=[ ,;|]+\w+=|[ ,;|:]*$)")
 _KEYS = {
     **dict.fromkeys(("db", "database", "dbname", "datname", "d"), "database"),
@@ -36,6 +38,7 @@ _KEYS = {
     **dict.fromkeys(("app", "application", "appname", "application_name", "a"), "application"),
 }
 _AT = re.compile(r"(\[\w+\]|[\w.$-]*)@(\[\w+\]|[\w.$-]*)(?:[ /|:]+\[?(?!local\])([^\W\d][^\[\]=]*?)\]?[ :|]*$)?")
+_BRACKETED = re.compile(r"\[(?!local\]|unknown\])([^\W\d][^\[\]=@]*)\](?!@)")
 _ESCAPES = {
     "p": ("process", r"\d+"),
     "c": ("session", r"[0-9a-f]+\.[0-9a-f]+"),
@@ -66,7 +69,6 @@ def _compile(setting: str) -> re.Pattern[str]:
 
 @lru_cache(maxsize=4096)
 def _guess(prefix: str) -> Origin:
-    process = next((found[1] for pattern in _PROCESS if (found := pattern.search(prefix))), None)
     fields = {}
     for key, value in _KEYED.findall(prefix):
         if name := _KEYS.get(key.lower()):
@@ -75,7 +77,9 @@ def _guess(prefix: str) -> Origin:
             fields[name] = (value if "[" in value else value.partition("]")[0]).strip("\"'")
     if "user" not in fields and (at := _AT.search(_KEYED.sub("", prefix))):
         fields = {"user": at[1], "database": at[2], "application": at[3], **fields}
-    return origin(process, fields.get("database"), fields.get("user"), fields.get("application"))
+        if not fields["application"] and (bracketed := _BRACKETED.search(prefix)):
+            fields["application"] = bracketed[1]
+    return origin(None, fields.get("database"), fields.get("user"), fields.get("application"))
 
 
 class Prefix:
@@ -88,4 +92,7 @@ class Prefix:
             get = found.groupdict().get
             return origin(get("process") or get("session"), get("database"), get("user"), get("application"))
         self.guessed += 1
-        return _guess(_TIMES.sub("", text))
+        # What changes from line to line comes out first, so that the cache of guesses hits.
+        text = _TIMES.sub("", text)
+        process = next((found[1] for pattern in _PROCESS if (found := pattern.search(text))), None)
+        return Origin(process, *_guess(_COUNTERS.sub("[0]", text))[1:])

@@ -15,7 +15,7 @@ MAX_OPEN_TEXT = 4_000_000
 _DURATION = re.compile(r"(?:duration|Dauer|durée|duración|durata)\s?: (\d{1,15}(?:[.,]\d+)?) ms[\s,]*")
 _STAGE = re.compile(
     r"""(?:(?P<statement>statement|Anweisung|instruction|sentencia|istruzione)
-        | (?P<parse>parse|Parsen|analyse|analisi)\ [^\n]*?
+        | (?P<parse>parse:?|Parsen|analyse|analisi)\ [^\n]*?
         | (?P<bind>bind|Binden|lien)\ [^\n]*?
         | (?P<fetch>execute\ fetch\ from|Ausführen\ Fetch\ von|exécute\ fetch\ à\ partir\ de|ejecutar\ fetch\ desde
             |esecuzione\ di\ fetch\ da)\ [^\n]*?
@@ -27,7 +27,7 @@ _PARAMETERS = re.compile(r"(?:parameters|parameter|paramètres|parámetros|param
 _SIGNALS = {
     "deadlocks": "deadlock detected|Verklemmung",
     "lock_waits": r"process \d+ still waiting for|Prozess \d+ wartet",
-    "timeouts": r"canceling statement due to \w+ timeout|storniere Anweisung wegen Zeit",
+    "timeouts": r"canceling statement due to \w+ timeout|storniere Anfrage wegen Zeit",
     "temporary_files": "temporary file:|temporäre Datei:",
     "frequent_checkpoints": "checkpoints are occurring too frequently",
     "crashes": r".{0,60}\(PID \d+\) was terminated by signal",
