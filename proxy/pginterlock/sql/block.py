@@ -1,5 +1,6 @@
 """The SQL inside a DO block."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -8,8 +9,6 @@ from pginterlock.sql.parser import Node, Token, parse, parse_block, scan
 from pginterlock.sql.tree import BUILTIN_TYPES, constant, descend, options
 
 _MAX_BLOCK_NESTING = 8
-_MAX_OPENERS = 5_000
-_OPENERS = frozenset({"BEGIN_P", "IF_P", "CASE", "FOR"})
 _ASSIGNMENTS = (3, 4, 5)  # RawParseMode
 _DYNAMIC = {
     "PLpgSQL_stmt_dynexecute": "query",
@@ -50,13 +49,7 @@ def _read(node: Node, block: Block, depth: int) -> None:
 
 
 def _texts(body: str, block: Block) -> Iterator[str]:
-    tokens = scan(body)
-    if (
-        sum(token.kind in _OPENERS or body[token.start : token.end].lower() == "loop" for token in tokens)
-        > _MAX_OPENERS
-    ):
-        raise SqlError("the block is too large")  # the library prints its tree with unchecked recursion
-    declarations = list(_declarations(tokens))
+    declarations = list(_declarations(scan(body)))
     # The tree leaves out the initial value of a record variable.
     for declaration in declarations:
         if (value := _value_start(declaration)) < len(declaration):
@@ -97,13 +90,18 @@ def _declarations(tokens: list[Token]) -> Iterator[list[Token]]:
         if current is None:
             current = [] if token.kind == "DECLARE" else None
         elif token.kind == ";":
-            if len(current) > 1 and not any(item.kind == "CURSOR" for item in current[1:4]):
+            if len(current) > 1 and not _is_cursor(current):
                 yield current
             current = []
         elif not current and token.kind in ("BEGIN_P", "DECLARE"):
             current = None if token.kind == "BEGIN_P" else []
         else:
             current.append(token)
+
+
+def _is_cursor(declaration: list[Token]) -> bool:
+    kinds = [token.kind for token in declaration[1:5] if token.kind not in ("NO", "SCROLL")]
+    return kinds[:2] in (["CURSOR", "("], ["CURSOR", "FOR"], ["CURSOR", "IS"])
 
 
 def _value_start(declaration: list[Token]) -> int:
@@ -113,11 +111,14 @@ def _value_start(declaration: list[Token]) -> int:
 
 def _with_plain_types(body: str, declarations: list[list[Token]]) -> str:
     """With no catalog the library takes every unknown type for a record, and so refuses some valid blocks."""
-    for declaration in reversed(declarations):
+    with_fields = set(re.findall(r"\b(\w++)\"?\.", body.lower()))
+    pieces, done = [], 0
+    for declaration in declarations:
         kind = declaration[1 : _value_start(declaration)]
         name = body[declaration[0].start : declaration[0].end]
         written = body[kind[0].start : kind[-1].end].lower() if kind else "record"
         if written != "record" and written not in BUILTIN_TYPES and not written.startswith("alias"):
-            plain = "record" if f"{name.lower()}." in body.lower() else "text"
-            body = body[: kind[0].start] + plain + body[kind[-1].end :]
-    return body
+            plain = "record" if name.lower().strip('"') in with_fields else "text"
+            pieces += [body[done : kind[0].start], plain, " "]
+            done = kind[-1].end
+    return "".join([*pieces, body[done:]])

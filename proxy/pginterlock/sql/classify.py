@@ -117,7 +117,7 @@ def _query(kind: str, statement: Node) -> Facts:
 
 def _copy(node: Node) -> Facts:
     facts = _query("copy", node["query"]) if "query" in node else _naming("copy", Effect.READ, node)
-    if "filename" in node:
+    if "filename" in node or "is_program" in node:
         facts = replace(facts, hazards=facts.hazards | {"program" if node.get("is_program") else "server_file"})
     if node.get("is_from"):
         write = Write(relation_name(node["relation"]), "insert")

@@ -71,6 +71,7 @@ def verb(kind: str, node: Node) -> str:
 def alterations_of(kind: str, node: Node) -> list[Alteration]:
     named = node.get("relation") or node.get("table") or node.get("base", {}).get("relation")
     relation = relation_name(named) if named else None
+    harm: Any
     if kind in _SIMPLE:
         action, target, harm = _SIMPLE[kind]
         if kind == "CreateRangeStmt" and options(node["params"]).keys() & {"canonical", "subtype_diff"}:

@@ -7,7 +7,6 @@ from itertools import accumulate
 from pginterlock.sql.facts import SqlError
 from pginterlock.sql.parser import Node, parse, scan
 
-
 LITERALS = frozenset({"SCONST", "USCONST", "BCONST", "XCONST", "ICONST", "FCONST"})
 
 

@@ -92,7 +92,7 @@ class Tracer:
         return Rows(tuple(columns), unknown)
 
     def expression(self, root: Any, scope: Scope) -> None:
-        for kind, node in descend(root, skip=("SubLink", "ColumnRef", "A_Const", "SelectStmt")):
+        for kind, node in descend(root, skip=("SubLink", "ColumnRef", "A_Const", "SelectStmt", "typeName")):
             if kind == "ColumnRef" and "A_Star" in node["fields"][-1]:
                 for item in self._starred(words(node["fields"])[:-1], scope):
                     self.use(item.columns)

@@ -41,7 +41,7 @@ def _value(node: Node, depth: int) -> bool | None:
         inner = _value(fields["arg"], depth)
         return None if inner is None else inner == (fields["booltesttype"] in ("IS_TRUE", "IS_NOT_FALSE"))
     if kind == "NullTest" and (literal := uncast(fields["arg"]).get("A_Const")):
-        return ("isnull" in literal) == (fields["nulltesttype"] == "IS_NULL")
+        return ("isnull" in literal) == bool(fields["nulltesttype"] == "IS_NULL")
     if kind == "CaseExpr" and "arg" not in fields and "defresult" in fields:
         results = {_value(fields["defresult"], depth)}
         for branch in reversed(fields["args"]):
@@ -62,7 +62,7 @@ def _logic(fields: Node, depth: int) -> bool | None:
     values = [_value(argument, depth) for argument in fields["args"]]
     if fields["boolop"] == "NOT_EXPR":
         return None if values[0] is None else not values[0]
-    decisive = fields["boolop"] == "OR_EXPR"
+    decisive: bool = fields["boolop"] == "OR_EXPR"
     if decisive in values:
         return decisive
     if None not in values:
@@ -86,7 +86,7 @@ def _polarity(node: Node) -> tuple[Any, bool]:
         return fields["arg"], positive == (fields["booltesttype"] in ("IS_TRUE", "IS_NOT_FALSE"))
     if kind == "A_Expr" and fields["kind"] in ("AEXPR_OP", "AEXPR_IN", "AEXPR_LIKE", "AEXPR_ILIKE"):
         operator = last_word(fields["name"])
-        sides = [fields.get("lexpr"), fields["rexpr"]]
+        sides = [fields.get("lexpr", {}), fields["rexpr"]]
         if operator == "=" and "boolval" in sides[1].get("A_Const", ()):
             return sides[0], positive == (constant(sides[1]) == "true")
         return [_OPPOSITE.get(operator, operator), *sides], positive != (operator in _OPPOSITE)
@@ -114,6 +114,8 @@ def _comparison(fields: Node) -> bool | None:
         low, high = right["List"]["items"]
         return (_compare(">=", left, low) and _compare("<=", left, high)) or None
     elif kind in ("AEXPR_DISTINCT", "AEXPR_NOT_DISTINCT"):
+        if all("isnull" in side.get("A_Const", ()) for side in (left, right)):
+            return bool(kind == "AEXPR_NOT_DISTINCT")
         return _compare("<>" if kind == "AEXPR_DISTINCT" else "=", left, right)
     elif kind in ("AEXPR_OP", "AEXPR_LIKE", "AEXPR_ILIKE") and operator in _ON_ITSELF:
         return _compare(operator, left, right)
