@@ -32,14 +32,17 @@ def describe(
         return bool(stored) and all(one.temporary or is_bookkeeping(one.name) for one in stored)
 
     def alters_temporary(alteration: Alteration) -> bool:
-        if alteration.temporary or alteration.relation is None or alteration.action == "create":
+        # What CREATE makes is not the temporary table that its name finds now.
+        makes = alteration.action == "create" and alteration.object != "index"
+        if alteration.temporary or alteration.relation is None or makes:
             return alteration.temporary
         return named[alteration.relation].temporary and alteration.harm not in ("code", "privileges")
 
     writes = [write for write in facts.writes if not is_temporary(named[write.table])]
     guarded = [write for write in writes if not is_spared(named[write.table])]
     alterations = [alteration for alteration in facts.alterations if not alters_temporary(alteration)]
-    harms: set[str] = {alteration.harm for alteration in alterations if alteration.harm != "none"}
+    # A USING expression rewrites the table whatever the catalog would say of the types.
+    harms: set[str] = {"rewrites" if one.harm == "unsure" and one.using else one.harm for one in alterations} - {"none"}
     if any(write.operation == "truncate" for write in writes):
         harms.add("loses_data")
 

@@ -14,6 +14,18 @@ Spellings = tuple[str, ...]
 
 UNKNOWN_ROWS = 2**63 - 1
 
+KINDS = (
+    *("select", "insert", "update", "delete", "merge", "copy", "explain", "declare", "fetch", "move", "close", "do"),
+    *("call", "show", "set", "reset", "discard", "prepare", "execute", "deallocate", "listen", "unlisten", "notify"),
+    *("lock", "analyze", "vacuum", "cluster", "reindex", "checkpoint", "load", "alter_system", "begin", "commit"),
+    *("rollback", "savepoint", "release", "prepare_transaction", "finish_prepared", "truncate", "create", "alter"),
+    *("drop", "grant", "revoke", "comment", "refresh", "import", "reassign", "security_label"),
+)
+HAZARDS = (
+    *("server_file", "program", "dynamic_sql", "foreign_language", "multixact_age", "freeze", "full", "prepares"),
+    *("gate_setting", "computed_setting", "triggers_off", "catalog_write", "prepare_transaction", "finish_prepared"),
+    "lasting_function",
+)
 HARMS = ("unsure", "loses_data", "rewrites", "renames", "weakens", "code", "privileges", "other")
 OPERATIONS = ("insert", "update", "delete", "truncate")
 
@@ -38,7 +50,7 @@ SENSITIVE_TABLES = "sensitive tables"
 FIELDS = {
     "agent": Field("string", _ALL),
     "database": Field("string", _ALL),
-    "stmt.kind": Field("word", _ALL),
+    "stmt.kind": Field("word", _ALL, KINDS),
     "stmt.tables": Field("names", _ALL),
     "stmt.effect": Field("word", _STATEMENT, tuple(Effect)),
     "stmt.targets": Field("names", _STATEMENT, tables="stmt.targets"),
@@ -54,7 +66,7 @@ FIELDS = {
     "stmt.actions": Field("words", _STATEMENT, tables="stmt.targets"),
     "stmt.objects": Field("words", _STATEMENT, tables="stmt.targets"),
     "stmt.harms": Field("words", _STATEMENT, HARMS, "stmt.targets"),
-    "stmt.hazards": Field("words", _STATEMENT),
+    "stmt.hazards": Field("words", _STATEMENT, HAZARDS),
     "cost": Field("double", frozenset({"estimate"})),
     "rows": Field("int", _COUNTED),
     "retry.widened": Field("bool", _COUNTED),

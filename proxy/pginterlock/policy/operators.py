@@ -1,7 +1,7 @@
 """The values that conditions see, and the CEL operators that behave differently from cel-python's own.
 
 Numbers compare and add across int and double, so `cost > 1000` works. Integer arithmetic stops at the largest int,
-which stands for an unknown count. Errors are raised, never returned: cel-python's `filter` takes a returned one as true.
+which stands for an unknown count. Errors are raised, since cel-python's `filter` takes a returned one as true.
 """
 
 import operator

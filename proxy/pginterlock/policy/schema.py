@@ -97,8 +97,8 @@ ExampleItem = Annotated[
 
 
 class Examples(_Strict):
-    matches: list[ExampleItem] = Field([], description="The rule must match each of these.")
-    passes: list[ExampleItem] = Field([], description="The rule must match none of these.")
+    matches: list[ExampleItem] = Field(default=[], description="The rule must match each of these.")
+    passes: list[ExampleItem] = Field(default=[], description="The rule must match none of these.")
 
 
 class RuleEntry(_Strict):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from pginterlock.policy.patterns import ANY, Pattern
@@ -20,7 +21,8 @@ _STATISTICS = frozenset(
 )
 # Only these send their result columns straight to the client, where a mask can reach them.
 _MASKABLE = ("select", "insert", "update", "delete", "merge")
-_WORD = re.compile(r'"((?:[^"]|"")+)"|(\w+)')
+_MOST_GUESSING = 1_000_000  # tables times characters; past it the trace is incomplete, and the statement is held
+_TOKEN = re.compile(r'"((?:[^"]|"")+)"|([\w$]+|\S)')
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +43,7 @@ class Sensitivity:
     def __init__(self, entries: Sequence[Sensitive]) -> None:
         self._entries = list(entries)
         for entry in entries:
-            # People write `users.password_hash` for a column. Read as a schema and a table only, it would guard nothing.
+            # People write `users.password_hash` for a column. As a schema and a table, it would guard nothing.
             pattern = entry.pattern
             if not (pattern.column or pattern.schema.wild or pattern.table.wild):
                 self._entries.append(replace(entry, pattern=Pattern(pattern.text, ANY, pattern.schema, pattern.table)))
@@ -74,14 +76,15 @@ class Sensitivity:
             return Touch(whole)
 
         # Imported here because it loads sqlglot, which a policy with no sensitive column never needs.
-        from pginterlock.sql.lineage import trace
+        from pginterlock.sql.lineage import Source, trace
 
         facts = statement.facts
         catalog, tables = self._with_guesses(statement, named, reached, catalog)
         lineage = trace(statement.text, catalog)
         if not lineage.complete:
             return Touch([table for table, _ in near])
-        outputs, exposed = lineage.outputs or (), set(lineage.used | lineage.written)
+        outputs: tuple[Source | None, ...] = lineage.outputs or ()
+        exposed = set(lineage.used | lineage.written)
         if facts.kind not in _MASKABLE or facts.explain_analyze or facts.effect not in (Effect.READ, Effect.WRITE):
             outputs, exposed = (), exposed | {source for source in outputs if source}
 
@@ -98,6 +101,11 @@ class Sensitivity:
             if source and action == "hold":
                 touched.append(table_of(source[0]))
             masks.append(_mask(catalog, *source) if source and action == "mask" else None)
+        # A pattern may name a view's column, which no mask can follow unless the column under it is masked too.
+        guarded = {(s.column, treatment(*s)) for s in (*exposed, *outputs) if s}
+        for name, column in sorted(lineage.through):
+            if (action := treatment(name, column)) and (column, action) not in guarded:
+                touched.append(table_of(name))
         return Touch(whole + touched, tuple(masks) if any(masks) else None)
 
     def _find(self, table: Name) -> tuple[Sensitive, ...]:
@@ -119,23 +127,32 @@ class Sensitivity:
     def _with_guesses(
         self, statement: Statement, named: dict[Name, Table], reached: list[Table], catalog: Catalog
     ) -> tuple[Catalog, dict[Name, Table]]:
-        """Gives each unresolved table the sensitive columns that it may have, so that `*` can be traced."""
+        """Gives each unresolved table every column that it may have, so that the statement can be traced."""
         tables = {table.relation.name: table for table in reached if table.relation}
         unresolved = {name: table for name, table in named.items() if table.relation is None}
-        if not unresolved:
+        if not unresolved or len(unresolved) * len(statement.text) > _MOST_GUESSING:
             return catalog, tables
-        words = {quoted.replace('""', '"') or plain.lower() for quoted, plain in _WORD.findall(statement.text)}
+        words = _possible_columns(statement.text, {name.name for name in named})
         guessed: dict[Name, Relation] = {}
         for number, (name, table) in enumerate(unresolved.items(), start=1):
             entries = self._entries_of(table)
             spelled = [entry.pattern.column or ANY for entry in entries if not entry.pattern.table.wild]
-            columns = {part.text for part in spelled} | {word for word in words if _treatment(entries, word)}
-            guessed[name] = Relation(
-                -number, table.name, "r", columns=tuple(Column(c, "text") for c in sorted(columns))
-            )
+            # The sensitive ones come first, where an INSERT with no column list would put its values.
+            names = [part.text for part in spelled] + sorted(words, key=lambda word: not _treatment(entries, word))
+            columns = tuple(Column(column, "text") for column in dict.fromkeys(names))
+            guessed[name] = Relation(-number, table.name, "r", columns=columns)
             tables[table.name] = table
         relations = {**catalog.relations, **{relation.oid: relation for relation in guessed.values()}}
         return replace(catalog, named={**catalog.named, **guessed}, relations=relations), tables
+
+
+def _possible_columns(text: str, tables: set[str]) -> set[str]:
+    """Every word but those that name a table, an alias or a CTE: used as a value, these are a whole row."""
+    tokens = [quoted.replace('""', '"') or plain.lower() for quoted, plain in _TOKEN.findall(text)]
+    rows = {name for name, *after in zip(tokens, tokens[1:], tokens[2:], strict=False) if after == ["as", "("]}
+    tokens = [token for token in tokens if token != "as"]
+    rows |= {name for before, name in pairwise(tokens) if before in tables or before == ")"}
+    return {token for token in tokens if token[0].isalnum() or token[0] == "_"} - rows - tables
 
 
 def _holds_table(entry: Sensitive) -> bool:

@@ -7,8 +7,8 @@ from pginterlock.policy.fields import Spellings
 from pginterlock.sql.catalog import Catalog, Relation
 from pginterlock.sql.facts import Name
 
-# The extensions' views that start with pg_ live in ordinary schemas, but nothing else does by convention.
 _SYSTEM_PREFIX = "pg_"
+_NOT_GUESSED = ("$user", "pg_temp", "pg_catalog")
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,10 +53,8 @@ def resolve(name: Name, catalog: Catalog, guess: Guess) -> Table:
         return Table(name, temporary=name.schema == "pg_temp")
     if name.name.startswith(_SYSTEM_PREFIX):
         return Table(Name("pg_catalog", name.name), (name,))
-    if not guess.search_path:
-        return Table(Name("public", name.name), (name,))
-    first, *rest = (Name(schema, name.name) for schema in guess.search_path)
-    return Table(first, tuple(rest))
+    places = [Name(schema, name.name) for schema in guess.search_path or () if schema not in _NOT_GUESSED]
+    return Table(places[0], tuple(places[1:])) if places else Table(Name("public", name.name), (name,))
 
 
 def through_views(tables: Iterable[Table], catalog: Catalog) -> list[Table]:

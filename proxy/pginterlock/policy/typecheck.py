@@ -162,13 +162,12 @@ class TypeCheck:
         if len(arguments) != 2:
             raise ConditionError(f"`{name}` takes one argument")
         self._expect(arguments[0], "string or list" if name == "contains" else "string", name)
-        for pattern in self._expect(arguments[1], "string", name).literals if name == "matches" else ():
+        argument = self._expect(arguments[1], "string", name)
+        for pattern in argument.literals if name == "matches" else ():
             try:
                 re2.compile(pattern, _QUIET)
             except re2.error:
                 raise ConditionError(f"`{pattern}` is not a valid regular expression") from None
-        if name != "matches":
-            self._expect(arguments[1], "string", name)
         return _BOOL
 
     def _macro(self, name: str, owner: Any, arguments: list[Any]) -> Type:

@@ -1,0 +1,36 @@
+"""The `--rules` option, for the commands that judge without a proxy."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from pginterlock.cli.command import fail
+from pginterlock.files.text import FileError, printable
+from pginterlock.policy.load import load_policy
+from pginterlock.policy.policy import Policy
+
+Rules = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--rules",
+        metavar="PATH",
+        help="A rule file, a folder, or a pack: default, strict, read-only. Repeat it; later ones override earlier.",
+    ),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+_EXCERPT = 100
+
+
+def policy_from(paths: Sequence[str] | None) -> Policy:
+    try:
+        return load_policy(paths or ())
+    except FileError as error:
+        fail(str(error))
+
+
+def excerpt(sql: str) -> str:
+    """One short line that is safe to print."""
+    line = " ".join(sql[: _EXCERPT * 20].split())
+    return printable(line if len(line) <= _EXCERPT else line[: _EXCERPT - 3] + "...")

@@ -1,0 +1,96 @@
+"""How a policy would have judged transactions that are in the record."""
+
+from collections import defaultdict, deque
+from dataclasses import dataclass, replace
+
+from pydantic import BaseModel
+
+from pginterlock.policy.policy import Policy
+from pginterlock.policy.script import Script, judge_changes, parse_search_path
+from pginterlock.policy.subject import Change
+from pginterlock.policy.verdict import ALLOW, Action, Verdict
+from pginterlock.sql.facts import SqlError
+from pginterlock.sql.statements import analyze
+
+
+class RecordedStatement(BaseModel):
+    sql: str
+    rows: int | None = None
+
+
+class RecordedChange(BaseModel):
+    table: str
+    operation: str
+    rows: int | None
+
+
+class Commit(BaseModel):
+    """The parts of a `commit` entry that rules can speak of."""
+
+    id: str
+    at: float  # seconds since the epoch
+    agent: str
+    database: str
+    search_path: str | None = None
+    statements: list[RecordedStatement]
+    omitted: int = 0
+    changes: list[RecordedChange] = []
+    verdict: Action = Action.ALLOW
+    rules: list[str] = []
+
+
+@dataclass(frozen=True, slots=True)
+class Replayed:
+    commit: Commit
+    verdict: Verdict
+    unread: int  # statements that the record left out, or whose recorded text does not parse
+
+
+class Replay:
+    """Give it commits oldest first. One that the policy stops spends no budget, as in the proxy."""
+
+    def __init__(self, policy: Policy, budget_window: float) -> None:
+        self._policy = policy
+        self._window = budget_window
+        self._charges: deque[tuple[float, str, int]] = deque()
+        self._spent: dict[str, int] = defaultdict(int)
+
+    def judge(self, commit: Commit) -> Replayed:
+        policy, agent, database = self._policy, commit.agent, commit.database
+        # The record keeps no filters, so a retry counts as widened only where the proxy found it to be.
+        widened = "widened-retry" in commit.rules
+        changes = [Change(change.table, change.operation, change.rows) for change in commit.changes]
+        script = Script(policy, agent, database, search_path=parse_search_path(_quoted(commit.search_path or "")))
+        measured = {change.table for change in changes}
+        verdict, unread = ALLOW, commit.omitted
+        for recorded in commit.statements:
+            try:
+                (statement,) = analyze(recorded.sql)
+                runs = script.runs(statement)
+            except (SqlError, ValueError):
+                unread += 1
+                continue
+            subject = policy.describe(runs, None, script.guess)
+            # A temporary table from before this transaction shows only in that nothing was measured in it.
+            if recorded.rows and subject.operations and not measured:
+                subject = replace(subject, unfiltered=False, temporary=True)
+            verdict |= script.judge(statement, subject).verdict
+            if subject.operations == (subject.kind,) and subject.targets and not subject.temporary:
+                counts = [Change(subject.targets[0][0], subject.kind, recorded.rows)]
+                verdict |= judge_changes(policy, agent, database, subject, counts, None, widened)
+            script.follow(runs)
+
+        while self._charges and self._charges[0][0] <= commit.at - self._window:
+            _, spender, rows = self._charges.popleft()
+            self._spent[spender] -= rows
+        rows = sum(change.rows or 0 for change in changes if change.operation != "insert")
+        verdict |= policy.judge_measure(agent, database, changes, budget=self._spent[agent] + rows, widened=widened)
+        if rows and not verdict.stops:
+            self._charges.append((commit.at, agent, rows))
+            self._spent[agent] += rows
+        return Replayed(commit, verdict, unread)
+
+
+def _quoted(path: str) -> str:
+    """The record has the inside of an array literal, where a name in capitals has no quotes."""
+    return ",".join(name if '"' in name else f'"{name}"' for name in path.split(",") if name)

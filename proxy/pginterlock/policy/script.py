@@ -1,0 +1,211 @@
+"""Judges a script without running it, following what each statement changes for those after it."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from pginterlock.policy.policy import Policy
+from pginterlock.policy.subject import Change, Subject
+from pginterlock.policy.tables import Guess, resolve
+from pginterlock.policy.verdict import ALLOW, Action, Verdict
+from pginterlock.sql.catalog import Catalog
+from pginterlock.sql.facts import Effect, Facts, Setting, SqlError, Statement
+from pginterlock.sql.script import read_script
+from pginterlock.sql.statements import analyze, inline_execute
+
+_SCHEMA_NAME = re.compile(r'"((?:[^"]|"")*)"|([^\s,]+)')
+_DROPS_AT_COMMIT = re.compile(r"\bcommit\s+drop\b", re.IGNORECASE)
+
+
+@dataclass(slots=True)
+class Finding:
+    sql: str
+    line: int
+    verdict: Verdict = ALLOW
+    tables: tuple[str, ...] = ()
+    masked: bool = False  # some of its result columns come back masked
+    details: dict[str, Any] = field(default_factory=dict)  # what a database adds
+
+    def document(self) -> dict[str, Any]:
+        matches = self.verdict.matches
+        return {
+            "sql": self.sql,
+            "verdict": self.verdict.action.value,
+            "rules": [match.rule for match in matches],
+            "line": self.line,
+            "tables": list(self.tables),
+            "masked": self.masked,
+            "matches": [{"rule": m.rule, "action": m.action.value, "message": m.message} for m in matches],
+            **self.details,
+        }
+
+
+def check_script(policy: Policy, text: str, agent: str = "agent", database: str = "database") -> list[Finding]:
+    """One finding for each statement of a psql script, from its text alone. Raises SqlError."""
+    script = Script(policy, agent, database, text)
+    findings = []
+    for statement in read_script(text):
+        runs = script.runs(statement)
+        subject = policy.describe(runs, None, script.guess)
+        findings.append(script.judge(statement, subject, script.plain_inserts(runs.facts)))
+        script.follow(runs)
+    return findings
+
+
+def overall(findings: Sequence[Finding]) -> Verdict:
+    return Verdict.of(*(match for finding in findings for match in finding.verdict.matches))
+
+
+def report(findings: Sequence[Finding]) -> dict[str, Any]:
+    """What `interlock check --json` prints."""
+    return {"verdict": overall(findings).action.value, "statements": [finding.document() for finding in findings]}
+
+
+class Script:
+    """One session's progress through a script. It is taken to be in a transaction throughout."""
+
+    def __init__(
+        self, policy: Policy, agent: str, database: str, text: str = "", search_path: tuple[str, ...] | None = None
+    ) -> None:
+        self.guess = self._at_login = self._at_commit = self._at_begin = Guess(search_path)
+        self.changed_schema = False
+        self._policy, self._agent, self._database = policy, agent, database
+        self._text, self._offset, self._line = text, 0, 1
+        self._prepared: dict[str, str] = {}
+        self._changes: dict[tuple[str, str], int] = {}
+        self._reported: set[str] = set()
+        self._budget = 0
+
+    def runs(self, statement: Statement) -> Statement:
+        """The statement, or for an EXECUTE the one that it stands for."""
+        prepared = statement.facts.prepared
+        if prepared is None or prepared.action != "execute":
+            return statement
+        try:
+            if prepared.name not in self._prepared:
+                raise SqlError(f'the script has no PREPARE for "{prepared.name}", so its EXECUTE cannot be judged')
+            (inlined,) = analyze(inline_execute(statement.text, self._prepared[prepared.name]))
+        except SqlError as error:
+            raise SqlError(error.message, statement.offset + 1, error.sqlstate) from None
+        # Postgres evaluates an argument even where the body ignores it.
+        own, inner = statement.facts, inlined.facts
+        facts = replace(
+            inner,
+            functions=tuple(dict.fromkeys(inner.functions + own.functions)),
+            settings=tuple(dict.fromkeys(inner.settings + own.settings)),
+            hazards=inner.hazards | own.hazards,
+        )
+        return Statement(inlined.text, statement.offset, facts)
+
+    def plain_inserts(self, facts: Facts) -> list[Change]:
+        """The only counts that text alone gives."""
+        inserts = [write for write in facts.writes if write.operation == "insert" and write.values_rows]
+        tables = [(resolve(write.table, Catalog(), self.guess), write.values_rows) for write in inserts]
+        return [Change(str(table.name), "insert", rows) for table, rows in tables if not table.temporary]
+
+    def judge(
+        self,
+        statement: Statement,
+        subject: Subject,
+        changes: Sequence[Change] = (),
+        cost: float | None = None,
+    ) -> Finding:
+        """All three gates, with `changes` standing for what the statement would be found to have done."""
+        verdict = self._policy.judge_text(self._agent, self._database, subject)
+        if subject.kind == "prepare" and verdict.action is not Action.DENY:
+            verdict = ALLOW  # it is judged when it is executed
+        verdict |= judge_changes(self._policy, self._agent, self._database, subject, changes, cost)
+        if changes and not verdict.stops:
+            verdict |= self._measure(changes)
+        # A script's statements come in order, so lines are counted once.
+        self._line += self._text.count("\n", self._offset, statement.offset)
+        self._offset = max(self._offset, statement.offset)
+        return Finding(statement.text, self._line, verdict, subject.tables, subject.masks is not None)
+
+    def _measure(self, changes: Sequence[Change]) -> Verdict:
+        """A rule about the transaction's totals is reported once, at the statement that takes them over its limit."""
+        for table, operation, rows in changes:
+            self._changes[table, operation] = self._changes.get((table, operation), 0) + (rows or 0)
+            self._budget += (rows or 0) if operation != "insert" else 0
+        totals = [Change(*key, rows) for key, rows in self._changes.items()]
+        verdict = self._policy.judge_measure(self._agent, self._database, totals, budget=self._budget)
+        fresh = [match for match in verdict.matches if match.rule not in self._reported]
+        self._reported.update(match.rule for match in fresh)
+        return Verdict.of(*fresh)
+
+    def follow(self, statement: Statement) -> None:
+        facts = statement.facts
+        self.changed_schema |= facts.effect in (Effect.SCHEMA, Effect.CODE)
+        if facts.prepared and facts.prepared.action == "prepare" and facts.prepared.name:
+            self._prepared.setdefault(facts.prepared.name, statement.text)  # Postgres refuses a second of the name
+        elif facts.prepared and facts.prepared.action == "deallocate":
+            gone = facts.prepared.name
+            self._prepared = {name: text for name, text in self._prepared.items() if gone not in (None, name)}
+        for setting in facts.settings:
+            if setting.name in ("search_path", "*") and setting.via != "stored":
+                path = _schemas(setting) if setting.value is not None else self._at_login.search_path
+                self._change(lasting=not setting.local, search_path=path)
+        self._follow_temporary(statement)
+        if facts.control and facts.control.action in ("begin", "commit", "rollback", "rollback_to"):
+            self._follow_control(facts.control.action)
+
+    def _follow_temporary(self, statement: Statement) -> None:
+        if statement.facts.kind == "discard" and not re.search(r"\b(plans|sequences)\W*$", statement.text, re.I):
+            self._change(temporary=frozenset())
+        for one in statement.facts.alterations:
+            if one.object != "table" or one.relation is None or one.relation.schema not in (None, "pg_temp"):
+                continue
+            name = {one.relation.name}
+            if one.action == "create" and one.temporary:
+                self.guess = replace(self.guess, temporary=self.guess.temporary | name)
+                if not _DROPS_AT_COMMIT.search(statement.text):
+                    self._at_commit = replace(self._at_commit, temporary=self._at_commit.temporary | name)
+            elif one.action in ("drop", "rename"):
+                self.guess = replace(self.guess, temporary=self.guess.temporary - name)
+                self._at_commit = replace(self._at_commit, temporary=self._at_commit.temporary - name)
+
+    def _follow_control(self, action: str) -> None:
+        if action == "rollback_to":
+            # Savepoints are not tracked, so no table made since BEGIN is trusted to be there.
+            self._change(temporary=self.guess.temporary & self._at_begin.temporary)
+            return
+        if action == "rollback":
+            self._budget -= sum(rows for (_, operation), rows in self._changes.items() if operation != "insert")
+        self.guess = self._at_commit = self._at_begin = self._at_begin if action == "rollback" else self._at_commit
+        self._changes.clear()
+        self._reported.clear()
+
+    def _change(self, *, lasting: bool = True, **changes: Any) -> None:
+        self.guess = replace(self.guess, **changes)
+        if lasting:
+            self._at_commit = replace(self._at_commit, **changes)
+
+
+def judge_changes(
+    policy: Policy,
+    agent: str,
+    database: str,
+    subject: Subject,
+    changes: Sequence[Change],
+    cost: float | None = None,
+    widened: bool = False,
+) -> Verdict:
+    """The estimate gate: once for the statement's cost, and once for each table and operation."""
+    verdict = ALLOW if cost is None else policy.judge_estimate(agent, database, subject, rows=None, cost=cost)
+    for table, operation, rows in changes:
+        verdict |= policy.judge_estimate(
+            agent, database, subject, rows=rows, cost=cost, widened=widened, kind=operation, tables=(table,)
+        )
+    return verdict
+
+
+def parse_search_path(text: str) -> tuple[str, ...]:
+    """The schemas in a search_path as SHOW prints it."""
+    return tuple(quoted.replace('""', '"') or plain.lower() for quoted, plain in _SCHEMA_NAME.findall(text))
+
+
+def _schemas(setting: Setting) -> tuple[str, ...]:
+    # SET's arguments are names already; set_config's is one string to be parsed.
+    value = setting.value or ""
+    return tuple(filter(None, value.split(", ") if setting.via == "set" else parse_search_path(value)))
