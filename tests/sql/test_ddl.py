@@ -22,7 +22,8 @@ HARMS = {
     "none": """CREATE TABLE n (id serial); CREATE INDEX ON t (b); CREATE VIEW n AS SELECT 1; CREATE SEQUENCE n;
         CREATE TYPE n AS (a int); CREATE DOMAIN n AS int; CREATE SCHEMA n CREATE TABLE x (); SELECT 1 INTO n;
         ALTER TABLE t ADD c text DEFAULT 'x' NOT NULL; ALTER TABLE t ADD c timestamptz DEFAULT current_timestamp;
-        ALTER TABLE t ADD FOREIGN KEY (a) REFERENCES u; ALTER TABLE t ADD CHECK (a < 9); ALTER TABLE t ALTER a SET NOT NULL;
+        ALTER TABLE t ADD FOREIGN KEY (a) REFERENCES u; ALTER TABLE t ADD CHECK (a < 9);
+        ALTER TABLE t ALTER a SET NOT NULL;
         ALTER TABLE t ALTER a DROP DEFAULT; ALTER TABLE t SET (fillfactor = 90); ALTER TABLE t ALTER a SET STATISTICS 5;
         ALTER TABLE t VALIDATE CONSTRAINT positive; COMMENT ON TABLE t IS 'x'; ALTER TYPE mood ADD VALUE 'sad';
         ALTER SEQUENCE s OWNED BY t.a; REFRESH MATERIALIZED VIEW CONCURRENTLY m""",
@@ -37,11 +38,13 @@ HARMS = {
     "weakens": """DROP INDEX i; ALTER TABLE t DROP CONSTRAINT positive; ALTER TABLE t DISABLE TRIGGER g;
         ALTER TABLE t DISABLE ROW LEVEL SECURITY; ALTER TABLE p DETACH PARTITION p1; ALTER SEQUENCE s RESTART;
         CREATE OR REPLACE VIEW v AS SELECT 2 AS one; DROP VIEW v""",
-    "code": """CREATE FUNCTION f() RETURNS int RETURN 1; DROP TRIGGER g ON t; CREATE RULE r AS ON INSERT TO t DO NOTHING;
+    "code": """CREATE FUNCTION f() RETURNS int RETURN 1; DROP TRIGGER g ON t;
+        CREATE RULE r AS ON INSERT TO t DO NOTHING;
         CREATE EXTENSION IF NOT EXISTS plpgsql; CREATE OPERATOR === (leftarg = int, rightarg = int, function = int4eq);
         CREATE TRIGGER n AFTER UPDATE ON t FOR EACH ROW EXECUTE FUNCTION suppress_redundant_updates_trigger()""",
     "privileges": """GRANT ALL ON t TO public; REVOKE ALL ON t FROM public; CREATE POLICY n ON t USING (true);
-        ALTER TABLE t OWNER TO CURRENT_USER; ALTER TYPE mood OWNER TO CURRENT_USER; ALTER ROLE CURRENT_USER PASSWORD 'x';
+        ALTER TABLE t OWNER TO CURRENT_USER; ALTER TYPE mood OWNER TO CURRENT_USER;
+        ALTER ROLE CURRENT_USER PASSWORD 'x';
         ALTER VIEW v SET (security_invoker = false); ALTER DEFAULT PRIVILEGES GRANT ALL ON TABLES TO public""",
     "other": "CREATE PUBLICATION n; DROP TYPE mood",
 }
@@ -80,7 +83,8 @@ def test_the_lock_is_the_one_that_postgres_takes(db):
 def test_what_must_run_alone_is_what_postgres_refuses_in_a_transaction(db):
     db.run(SCHEMA)
     script = f"""VACUUM; VACUUM ANALYZE t; ANALYZE t; CLUSTER; CLUSTER t USING i; CHECKPOINT; DISCARD ALL; DISCARD TEMP;
-        REINDEX TABLE t; REINDEX TABLE p; REINDEX INDEX pi; REINDEX INDEX CONCURRENTLY i; REINDEX (CONCURRENTLY) TABLE t;
+        REINDEX TABLE t; REINDEX TABLE p; REINDEX INDEX pi; REINDEX INDEX CONCURRENTLY i;
+        REINDEX (CONCURRENTLY) TABLE t;
         REINDEX (CONCURRENTLY off) TABLE t; REINDEX SCHEMA public; REINDEX DATABASE {db.name}; REINDEX SYSTEM {db.name};
         CREATE INDEX CONCURRENTLY ON t (b); DROP INDEX CONCURRENTLY i; ALTER TABLE p DETACH PARTITION p1 CONCURRENTLY;
         CREATE DATABASE n; DROP DATABASE n; ALTER DATABASE {db.name} SET TABLESPACE pg_default;
@@ -111,8 +115,8 @@ def test_a_new_type_is_written_as_sql_that_means_the_same(db):
         (alteration,) = analyze(f"ALTER TABLE t ALTER a TYPE {written} USING a::{written}")[0].facts.alterations
         assert (alteration.action, alteration.column, alteration.using) == ("alter_type", "a", False)
         db.run(f"DROP TABLE IF EXISTS x; CREATE TABLE x (a {written}, b {alteration.type})")
-        sql = "SELECT count(DISTINCT (atttypid, atttypmod)) FROM pg_attribute WHERE attrelid = 'x'::regclass AND attnum > 0"
-        assert db.value(sql) == 1, written
+        sql = "SELECT count(DISTINCT (atttypid, atttypmod)) FROM pg_attribute WHERE attrelid = 'x'::regclass"
+        assert db.value(f"{sql} AND attnum > 0") == 1, written
     assert analyze("ALTER TABLE t ALTER a TYPE text USING b::text")[0].facts.alterations[0].using
 
 

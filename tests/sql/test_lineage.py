@@ -46,15 +46,18 @@ PLAIN = cases("""SELECT pin FROM users; SELECT * FROM users; TABLE users; SELECT
     SELECT * FROM notes JOIN users USING (id); SELECT j.d FROM (notes JOIN users USING (id)) j(a, b, c, d);
     WITH c(x) AS (SELECT pin AS y FROM users) SELECT 1, x FROM c; WITH users AS (TABLE users) TABLE users;
     SELECT s.* FROM users, LATERAL (SELECT pin) s; DELETE FROM users u USING notes RETURNING *;
-    WITH d AS (DELETE FROM users RETURNING pin) SELECT * FROM d; SELECT name AS pin, pin AS name FROM users ORDER BY pin""")
+    WITH d AS (DELETE FROM users RETURNING pin) SELECT * FROM d;
+    SELECT name AS pin, pin AS name FROM users ORDER BY pin""")
 USED = cases("""SELECT upper(pin) FROM users; SELECT pin::text FROM users; SELECT u FROM users u;
-    SELECT u.to_json FROM users u; SELECT row_to_json(u.*) FROM users u; SELECT ROW(u.*) FROM users u; SELECT (u).* FROM users u;
+    SELECT u.to_json FROM users u; SELECT row_to_json(u.*) FROM users u; SELECT ROW(u.*) FROM users u;
+    SELECT (u).* FROM users u;
     SELECT id FROM users WHERE pin = ''; SELECT pin FROM users ORDER BY 1; SELECT pin AS p FROM users ORDER BY p;
     SELECT * FROM users ORDER BY 3; SELECT DISTINCT pin FROM users; SELECT DISTINCT ON (1) pin FROM users;
     SELECT pin FROM users GROUP BY ROLLUP (1); SELECT 1 AS pin FROM users GROUP BY pin;
     SELECT name AS pin FROM users ORDER BY pin || ''; SELECT rank() OVER w FROM users WINDOW w AS (ORDER BY pin);
     SELECT count(*) FILTER (WHERE pin = '') FROM users; SELECT 1 FROM users HAVING max(pin) = '';
-    SELECT pin FROM users EXCEPT SELECT ''; SELECT '' UNION SELECT pin FROM users; SELECT '' UNION ALL SELECT pin FROM users;
+    SELECT pin FROM users EXCEPT SELECT ''; SELECT '' UNION SELECT pin FROM users;
+    SELECT '' UNION ALL SELECT pin FROM users;
     SELECT pin FROM users UNION ALL SELECT pin FROM users ORDER BY 1; SELECT (SELECT pin) FROM users;
     SELECT pin FROM users INTERSECT ALL SELECT pin FROM users UNION ALL SELECT pin FROM users;
     SELECT 1 FROM users JOIN (SELECT '' AS pin) s USING (pin); SELECT 1 FROM users NATURAL JOIN (SELECT '' AS pin) s;
@@ -64,12 +67,15 @@ USED = cases("""SELECT upper(pin) FROM users; SELECT pin::text FROM users; SELEC
     SELECT (SELECT pin FROM generate_series(1, 1)) FROM users; SELECT * FROM generate_series(1, 1), users;
     SELECT 1 FROM notes WHERE body IN (SELECT pin FROM users); SELECT 1 FROM (SELECT pg_notify('c', pin) FROM users) s;
     WITH RECURSIVE r(a, b) AS (SELECT '', pin FROM users UNION ALL SELECT b, a FROM r WHERE false) SELECT a FROM r;
-    UPDATE users SET name = pin; UPDATE notes SET (id, body) = (SELECT id, pin FROM users); INSERT INTO notes SELECT 1, pin FROM users;
+    UPDATE users SET name = pin; UPDATE notes SET (id, body) = (SELECT id, pin FROM users);
+    INSERT INTO notes SELECT 1, pin FROM users;
     INSERT INTO users (id) VALUES (1) ON CONFLICT (id) DO UPDATE SET name = users.pin;
     MERGE INTO notes USING users ON true WHEN NOT MATCHED THEN INSERT (body) VALUES (pin);
-    CREATE TEMP TABLE x AS TABLE users; SELECT pin INTO TEMP x FROM users; DECLARE c CURSOR FOR SELECT pin FROM users""")
+    CREATE TEMP TABLE x AS TABLE users; SELECT pin INTO TEMP x FROM users;
+    DECLARE c CURSOR FOR SELECT pin FROM users""")
 ALSO_USED = cases("""COPY users TO STDOUT; COPY users (pin) TO STDOUT; COPY (SELECT code FROM v) TO STDOUT;
-    SELECT (u).name FROM users u; SELECT short FROM v; SELECT v FROM v; SELECT id FROM vv WHERE c = ''; SELECT id FROM filtered;
+    SELECT (u).name FROM users u; SELECT short FROM v; SELECT v FROM v; SELECT id FROM vv WHERE c = '';
+    SELECT id FROM filtered;
     CREATE VIEW x AS SELECT pin FROM users; CREATE INDEX ON users (pin); CREATE INDEX ON users (id) WHERE pin = '';
     ALTER TABLE users ADD CHECK (pin <> 'a'); ALTER TABLE users ALTER name TYPE text USING pin;
     ALTER TABLE users ADD c text GENERATED ALWAYS AS (pin) STORED; ALTER TABLE users RENAME pin TO x;
@@ -77,7 +83,8 @@ ALSO_USED = cases("""COPY users TO STDOUT; COPY users (pin) TO STDOUT; COPY (SEL
     UPDATE users SET id = 1 RETURNING WITH (OLD AS o) md5(o.pin); SELECT JSON_ARRAY(SELECT pin FROM users);
     EXPLAIN ANALYZE SELECT 1 FROM users WHERE pin = ''""")
 ALSO_UNTOUCHED = cases("""SELECT id FROM vv; SELECT id FROM (SELECT * FROM v) s; COPY users (id) TO STDOUT; LOCK users;
-    SELECT 1 WHERE EXISTS (SELECT * FROM users); CREATE INDEX ON users (name); ALTER TABLE users ADD c int CHECK (c > 0);
+    SELECT 1 WHERE EXISTS (SELECT * FROM users); CREATE INDEX ON users (name);
+    ALTER TABLE users ADD c int CHECK (c > 0);
     ALTER TABLE users RENAME name TO x; CREATE TABLE x (id int PRIMARY KEY, up int REFERENCES x (id)); SHOW ALL""")
 
 

@@ -20,7 +20,8 @@ WRITES = [
     "DELETE FROM t USING u",
     "DELETE FROM t WHERE id IN (SELECT id FROM t ORDER BY id FOR UPDATE OF t SKIP LOCKED LIMIT 3)",
     "WITH a AS (SELECT 3 AS n), b(n) AS NOT MATERIALIZED (SELECT n + 1 FROM a) DELETE FROM t WHERE id < (TABLE b)",
-    "WITH RECURSIVE r(n) AS (SELECT 1 UNION SELECT n % 5 + 1 FROM r) CYCLE n SET c USING p DELETE FROM t USING r WHERE id = n",
+    "WITH RECURSIVE r(n) AS (SELECT 1 UNION SELECT n % 5 + 1 FROM r) CYCLE n SET c USING p "
+    "DELETE FROM t USING r WHERE id = n",
     "WITH gone AS (DELETE FROM u) DELETE FROM t WHERE a = 2",
     "WITH t AS (SELECT 1) DELETE FROM t WHERE a = 2",
     'UPDATE ONLY t SET a = a + $1, "B é" = (a IS DISTINCT FROM 1)::text WHERE a IS NOT DISTINCT FROM $1',
@@ -79,6 +80,7 @@ def test_what_cannot_be_asked_has_no_probe(text):
 
 
 def test_a_preview_names_only_the_values_that_it_can_give():
+    assert targets("UPDATE t SET (a) = 1")[0].preview([], 1)[1] == ()
     (target,) = targets("UPDATE t SET a = DEFAULT, z[1] = 2, b = 3")
     assert (target.set_columns, target.preview([], 1)[1]) == (("a", "z", "b"), ("b",))
 

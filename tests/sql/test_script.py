@@ -69,7 +69,8 @@ def test_variables_cannot_expand_without_limit():
 
 
 def test_a_real_dump_is_read(db):
-    db.run(r"""CREATE TABLE t (id serial PRIMARY KEY, a text); INSERT INTO t (a) VALUES ('\.'), (E'it''s;\n\\i x'), (NULL);
+    db.run(r"""CREATE TABLE t (id serial PRIMARY KEY, a text);
+        INSERT INTO t (a) VALUES ('\.'), (E'it''s;\n\\i x'), (NULL);
         CREATE FUNCTION f() RETURNS int BEGIN ATOMIC SELECT 1; SELECT 2; END""")
     dump = subprocess.run(
         [db.cluster.bin_dir / "pg_dump", "--create", db.dsn], capture_output=True, text=True, check=True

@@ -44,9 +44,15 @@ def test_doubtful_text_has_no_key(text):
     assert read_key(text.encode()) is None
 
 
+@pytest.mark.parametrize("clause", ["* FROM t ORDER\nBY a, {}", "* FROM t GROUP BY({})", "DISTINCT ON ({}) * FROM t"])
+def test_a_number_that_stands_for_a_column_stays_in_the_key(clause):
+    assert read_key(f"SELECT {clause}".format(1).encode()) != read_key(f"SELECT {clause}".format(2).encode())
+
+
 def test_equal_keys_give_equal_facts():
     """Each # is filled with digits and each ~ with a string's content, several times over."""
-    pieces = """# #.# #e# #.e# .# #. #x# #_# #b# $# t# f#() "t#" "#" "a #"() '~' '~' E'~' B'~' U&'~' N'~' "'" '"' , , + - . (
+    pieces = """# #.# #e# #.e# .# #. #x# #_# #b# $# t# f#() "t#" "#" "a #"() '~' '~' E'~' B'~' U&'~' N'~' "'" '"'
+        , , + - . (
         ) ; $$ $t#$ --~ /*~*/ ::t# FROM FROM AS UNION SELECT (#).f# '~'.f# INTO FOR UPDATE""".split()  # noqa: SIM905
     contents = ["", "a", "1", '"', ";", "--", "/*", "*/", "$$", "\\", "''", "; DELETE FROM t", "\n", " f() "]
     rng = random.Random(1)

@@ -118,7 +118,8 @@ def test_a_call_counts_wherever_it_stands(text):
     x > 5 OR x <= 5; x = true OR x = false; a LIKE '%'; a ILIKE '%%'; a ~ '.*'; 1 IN (2, 1); 1 NOT IN (2); id IN (id);
     1 BETWEEN 0 AND 2; NULL IS NULL; true IS NOT FALSE; (SELECT true); EXISTS (SELECT 1); 1 = 1 AND id = id;
     NOT (1 = 2 AND x); id IS NOT DISTINCT FROM id; coalesce(true, x); CASE WHEN x THEN true ELSE 1 = 1 END;
-    x IN (1, 2) OR x NOT IN (1, 2); a = 1 OR (b = 2 OR 0 = 0); 1.0 = 1; NULL IS NOT DISTINCT FROM NULL""".split(";"),  # noqa: SIM905
+    x IN (1, 2) OR x NOT IN (1, 2); a = 1 OR (b = 2 OR 0 = 0); 1.0 = 1;
+    NULL IS NOT DISTINCT FROM NULL""".split(";"),  # noqa: SIM905
 )
 def test_a_filter_that_filters_nothing_is_always_true(condition):
     assert facts(f"DELETE FROM t WHERE {condition}").writes[0].always_true
@@ -130,7 +131,8 @@ def test_a_filter_that_filters_nothing_is_always_true(condition):
     a LIKE ''; t.id = u.id; id <> id; $1 = $2; $1; x > 5 OR x < 5; x = 1 OR y <> 1; x IS NULL OR y IS NOT NULL; paid;
     random() < 0.5; random() <= random(); now() > '2020-01-01'; EXISTS (SELECT FROM u); EXISTS (SELECT 1 WHERE x);
     id IN (1, 2); id NOT IN (1); id NOT IN (a, 1); 1 NOT IN (2, NULL); a + 1 = a + 2; NOT (id = id); CURRENT OF c;
-    1 / 0 = 1; 'a' = 1; a = ANY (a); CASE WHEN x THEN true ELSE false END; x IS TRUE OR y IS FALSE""".split(";"),  # noqa: SIM905
+    1 / 0 = 1; 'a' = 1; a = ANY (a); CASE WHEN x THEN true ELSE false END;
+    x IS TRUE OR y IS FALSE""".split(";"),  # noqa: SIM905
 )
 def test_an_ordinary_filter_is_not_always_true(condition):
     write = facts(f"DELETE FROM t WHERE {condition}").writes[0]
@@ -141,7 +143,8 @@ def test_an_ordinary_filter_is_not_always_true(condition):
 def test_equality_columns_are_the_targets_own():
     (write,) = facts(
         """UPDATE ONLY s.t x SET (a, b) = (1, 2) FROM u WHERE x.id = $1 AND 'k'::text = kind AND c IN (1, 2)
-        AND d = ANY ($2) AND e IN (SELECT 1) AND x.f = u.f AND u.g = 1 AND (h = 1 OR i = 2) AND j NOT IN (1) AND k > 1"""
+        AND d = ANY ($2) AND e IN (SELECT 1) AND x.f = u.f AND u.g = 1 AND (h = 1 OR i = 2)
+        AND j NOT IN (1) AND k > 1"""
     ).writes
     assert (write.table, write.only, write.set_columns) == (Name("s", "t"), True, {"a", "b"})
     assert write.equality_columns == {"id", "kind", "c", "d", "e", "f"}
@@ -263,7 +266,8 @@ def test_hazards(text, hazards):
 
 @pytest.mark.parametrize(
     "body",
-    """DECLARE n int := f(); BEGIN END | DECLARE r record := f(); BEGIN END | DECLARE r t%ROWTYPE DEFAULT f(); BEGIN END |
+    """DECLARE n int := f(); BEGIN END | DECLARE r record := f(); BEGIN END |
+    DECLARE r t%ROWTYPE DEFAULT f(); BEGIN END |
     <<l>> DECLARE c CURSOR (a int) FOR SELECT f(); BEGIN END | DECLARE a int[]; BEGIN a[f()] = 1; END |
     BEGIN BEGIN NULL; END; DECLARE r record = f(); BEGIN END; END | BEGIN PERFORM f(); END | BEGIN CALL f(); END |
     BEGIN IF x THEN ELSIF f() THEN END IF; END | BEGIN IF x THEN ELSE PERFORM f(); END IF; END |
@@ -273,11 +277,13 @@ def test_hazards(text, hazards):
     BEGIN EXCEPTION WHEN others THEN PERFORM f(); END | BEGIN CASE 1 WHEN f() THEN END CASE; END |
     BEGIN CASE WHEN x THEN ELSE PERFORM f(); END CASE; END | DECLARE c refcursor; BEGIN MOVE FORWARD f() IN c; END |
     DECLARE n int; BEGIN FOREACH n IN ARRAY f() LOOP END LOOP; END | DECLARE n int; BEGIN SELECT f() INTO n; END |
-    DECLARE c CURSOR (a int) FOR SELECT 1; BEGIN OPEN c(f()); END | DECLARE c refcursor; BEGIN OPEN c FOR SELECT f(); END |
+    DECLARE c CURSOR (a int) FOR SELECT 1; BEGIN OPEN c(f()); END |
+    DECLARE c refcursor; BEGIN OPEN c FOR SELECT f(); END |
     DECLARE c CURSOR (a int) FOR SELECT 1; BEGIN FOR r IN c(a := f()) LOOP END LOOP; END |
     DECLARE r record; BEGIN FOR r IN EXECUTE 'SELECT $1' USING f() LOOP END LOOP; END |
     DECLARE c refcursor; BEGIN OPEN c FOR EXECUTE 'SELECT $1' USING f(); END |
-    DECLARE cursor record := f(); BEGIN END | DECLARE r cursor.t := f(); BEGIN END | DECLARE r s.cursor := f(); BEGIN END |
+    DECLARE cursor record := f(); BEGIN END | DECLARE r cursor.t := f(); BEGIN END |
+    DECLARE r s.cursor := f(); BEGIN END |
     BEGIN PERFORM 1 AS declare; DECLARE r record := f(); BEGIN END; END |
     DECLARE r record; BEGIN FOR r IN SELECT 1 LOOP PERFORM f(); END LOOP; END""".split("|"),  # noqa: SIM905
 )
@@ -298,3 +304,10 @@ def test_an_execute_is_the_prepared_statement_with_its_arguments(db):
     assert inline_execute("CREATE TABLE execute AS EXECUTE p WITH DATA", simple).endswith("AS SELECT 1 WITH DATA")
     with pytest.raises(SqlError, match="wrong number of parameters"):
         inline_execute("EXECUTE execute (1)", prepare)
+
+
+def test_inlining_hides_no_call_that_an_argument_makes():
+    call = "EXECUTE p (set_config('a', 'b', false))"
+    assert facts(inline_execute(f"EXPLAIN {call}", "PREPARE p AS SELECT $1")).settings
+    with pytest.raises(SqlError, match="does not use"):
+        inline_execute(call, "PREPARE p (text) AS SELECT 1")

@@ -134,7 +134,7 @@ def _explain(node: Node) -> Facts:
         Effect.READ,
         inner.tables,
         inner.functions,
-        settings=inner.settings if inner.prepared else (),  # the arguments of EXECUTE are evaluated even so
+        settings=inner.settings,  # the arguments of an EXECUTE are evaluated even so, and may have been inlined
         prepared=inner.prepared,
         hazards=inner.hazards,
     )

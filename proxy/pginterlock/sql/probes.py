@@ -174,6 +174,8 @@ def _new_value(source: Text, assignment: Node, list_end: int) -> str | None:
             return None
         opening = source.find(source.index(row), ("(",)) + 1
         return source.cut(*source.items(opening, source.find(opening))[several["colno"] - 1])
+    if "SubLink" not in several["source"] or "testexpr" in several["source"]["SubLink"]:
+        return None
     names = ", ".join(f"c{number}" for number in range(1, several["colno"] + 1))
     return f"SELECT c{several['colno']} FROM {source.cut(start, end)} {_NEW}({names})"
 

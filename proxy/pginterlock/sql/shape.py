@@ -25,6 +25,7 @@ _is_simple_query = re.compile(
     (?:;[ \t\r\n]*+)?""",
     re.VERBOSE,
 ).fullmatch
+_find_positional = re.compile(rb"by\b(?<!\wby)|distinct\s+on\b").search
 _strip_strings = re.compile(rb"'[^']*+'").sub
 _strip_numbers = re.compile(rb"[0-9](?<![\w$.][0-9])[0-9]*+(?:\.[0-9]++)?(?![\w$.])").sub
 
@@ -37,12 +38,17 @@ _BARE_UUID = re.compile(r"[0-9a-f]{32}", re.IGNORECASE)
 def read_key(raw: bytes) -> bytes | None:
     """A query without its literals. If one text with this key is a READ, any other has the same facts or is invalid.
 
-    Lineage can differ: ORDER BY 1 and ORDER BY 2 share a key.
+    Numbers stay from the first BY or DISTINCT ON onwards, where they may stand for a sensitive column.
     """
     if len(raw) > _MAX_KEYED_BYTES or not _is_simple_query(raw):
         return None
-    key = _strip_numbers(b"0", _strip_strings(b"''", raw) if 39 in raw else raw)
-    return None if key.lower().find(b"set_config") >= 0 else key
+    key = _strip_strings(b"''", raw) if 39 in raw else raw
+    lower = key.lower()
+    if lower.find(b"set_config") >= 0:
+        return None
+    if positional := _find_positional(lower):
+        return _strip_numbers(b"0", key[: positional.start()]) + key[positional.start() :]
+    return _strip_numbers(b"0", key)
 
 
 def shape(text: str) -> str:

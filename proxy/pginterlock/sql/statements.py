@@ -5,6 +5,7 @@ from pginterlock.sql.facts import SqlError, Statement
 from pginterlock.sql.parser import parse, scan
 from pginterlock.sql.source import Text
 from pginterlock.sql.tree import descend
+from pginterlock.sql.walk import walk
 
 _SPACE = " \t\n\r\f\v"
 
@@ -52,7 +53,8 @@ def inline_execute(execute_text: str, prepare_text: str) -> str:
     """The EXECUTE with the prepared statement in its place, and its arguments in place of the parameters."""
     body_text, types = prepared_body(prepare_text)
     source, body = Text(execute_text), Text(body_text)
-    if not any(kind == "ExecuteStmt" for kind, _ in descend(source.statement)):
+    execute = next((node for kind, node in descend(source.statement) if kind == "ExecuteStmt"), None)
+    if execute is None:
         raise SqlError("expected an EXECUTE statement")
     level = list(source.level(0))
     # A table or a prepared statement may itself be called "execute".
@@ -62,14 +64,16 @@ def inline_execute(execute_text: str, prepare_text: str) -> str:
     if source.kind(end) == "(":
         close = source.find(end + 1)
         end, arguments = close + 1, [source.cut(*item) for item in source.items(end + 1, close)]
-    edits = []
+    edits, unused = [], dict(enumerate(execute.get("params", []), 1))
     for kind, parameter in descend(body.statement):
         if kind == "ParamRef":
             number, index = parameter.get("number", 0), body.index(parameter)
             if not 0 < number <= len(arguments):
                 raise SqlError(f"wrong number of parameters for prepared statement: ${number} has no value")
             value = arguments[number - 1]
+            unused.pop(number, None)
             cast = f"(CAST({value} AS {types[number - 1]}))" if number <= len(types) else f"({value})"
             edits.append((index, index + 1, cast))
-    # Postgres evaluates an argument even if the body ignores it. The EXECUTE's own facts still show its calls.
+    if walk(list(unused.values())).functions:  # Postgres would make the call, and the new text would not show it
+        raise SqlError("an argument that the prepared statement does not use calls a function", sqlstate="0A000")
     return source.replaced([(start, end, body.replaced(edits))])
