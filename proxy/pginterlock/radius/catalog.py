@@ -5,7 +5,7 @@ of views take more. Nothing here fails for a name, since a failure would abort t
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -31,7 +31,7 @@ class ComparedKey(ForeignKey):
 
 
 async def look_up(
-    backend: Backend, tables: Sequence[Name], functions: Sequence[Name], *, oids: Iterable[int] = ()
+    backend: Backend, tables: Sequence[Name], functions: Sequence[Name], *, oids: Collection[int] = ()
 ) -> Catalog:
     if not (tables or functions or oids):
         return Catalog()

@@ -52,8 +52,10 @@ RELATIONS = document_sql(f"""
             FROM {_written("$1", "$2")}) AS oids
     ), reached(oid) AS (
         SELECT @unnest(@array_cat((SELECT oids FROM named), $3::@oid[]))
-        UNION
-        SELECT k.conrelid FROM reached r, LATERAL {keys_to("r.oid")} WHERE {_ACTS}
+        UNION (
+            WITH latest AS (SELECT oid FROM reached)
+            SELECT k.conrelid FROM @unnest(ARRAY(SELECT oid FROM latest)) r(oid), LATERAL {keys_to("r.oid")}
+            WHERE {_ACTS})
     )
     SELECT @json_build_object(
         'named', (SELECT oids FROM named),

@@ -57,6 +57,7 @@ class _Counter:
     async def counts(self) -> list[RowCount]:
         targets = probes.targets(self.statement.text)
         counts: list[RowCount] = []
+        changes = []
         for write in self.facts.writes:
             named = self.catalog.named.get(write.table)
             if named is None or write.operation == "truncate":
@@ -69,6 +70,7 @@ class _Counter:
             change = self._change(named, write.operation, write.set_columns)
             if change is None:
                 continue
+            changes.append(change)
             if write.values_rows is not None:
                 found = self._follow_blindly(
                     change, RowCount(change.table, change.operation, write.values_rows, "counted")
@@ -78,7 +80,9 @@ class _Counter:
             else:
                 found = self._follow_blindly(change, self._without_target(change, counts))
             counts += [replace(found[0], note=found[0].note or await self._caveat(change)), *found[1:]]
-        counted = {(count.table, count.operation) for count in counts}
+        # A cascade that reaches no rows has no count, and is accounted for all the same.
+        counted = {(effect.table, effect.operation) for _, _, effect in steps(changes, self.catalog)}
+        counted.update((count.table, count.operation) for count in counts)
         counts += [self._unknown(*key, "the change comes from a rule") for key in self.guesses if key not in counted]
         return merged(counts)
 

@@ -122,7 +122,7 @@ def _changes(node: Any, relation: Relation, facts: Facts, catalog: Catalog) -> l
         if (named := catalog.named.get(write.table)) and relation in (named, *tables_under(named, catalog))
     ]
     # A rule's own SET list is not known, so it may set anything.
-    columns = frozenset().union(*assigned or [(column.name for column in relation.columns)])
+    columns = frozenset().union(*assigned or [frozenset(column.name for column in relation.columns)])
     return [Change(relation, operation, columns if operation == "update" else frozenset()) for operation in operations]
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 
 from pginterlock.sql.facts import Name
+from pginterlock.sql.tree import quote
 
 _OPERATOR = re.compile(r"(?<=\s)(=|<>|<=|>=|<|>|\+|-|\|\|)(?=\s)")
 
@@ -17,12 +18,8 @@ def qualify(template: str) -> str:
     return " ".join(_OPERATOR.sub(r"OPERATOR(@\1)", template).replace("@", "pg_catalog.").split())
 
 
-def identifier(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
-
-
 def quoted(name: Name) -> str:
-    return ".".join(identifier(part) for part in name if part is not None)
+    return ".".join(quote(part) for part in name if part is not None)
 
 
 def array(items: Iterable[str | int | None]) -> str:

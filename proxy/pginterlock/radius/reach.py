@@ -12,11 +12,12 @@ from pginterlock.radius.cascade import Change, consequences
 from pginterlock.radius.catalog import FIRST_USER_OID, ComparedKey
 from pginterlock.radius.document import ask_document
 from pginterlock.radius.evidence import RowCount
-from pginterlock.radius.quoting import array, identifier, qualify, quoted
+from pginterlock.radius.quoting import array, qualify, quoted
 from pginterlock.radius.totals import own_rows
 from pginterlock.radius.views import base_columns
 from pginterlock.sql.catalog import Catalog, ForeignKey, Relation
 from pginterlock.sql.probes import Target
+from pginterlock.sql.tree import quote
 
 _Steps = list[tuple[Change, ForeignKey, Change]]
 
@@ -52,9 +53,7 @@ def seed(target: Target, named: Relation, change: Change, catalog: Catalog) -> s
     for key in dict.fromkeys(key.referenced for key, _ in consequences(change, catalog)):
         if not shown.keys() >= set(key) or (rows := target.rows([shown[column] for column in key])) is None:
             return None
-        queries.append(
-            _BY_KEY.format(table=quoted(change.relation.name), key=", ".join(map(identifier, key)), rows=rows)
-        )
+        queries.append(_BY_KEY.format(table=quoted(change.relation.name), key=", ".join(map(quote, key)), rows=rows))
     return " UNION ".join(queries)
 
 
@@ -93,7 +92,7 @@ class Reach:
         effect = self._nodes[node][0]
         operators = key.operators if isinstance(key, ComparedKey) else (0,) * len(key.columns)
         match = " AND ".join(
-            f"p.{identifier(theirs)} OPERATOR({identifier(self._schemas.get(oid, 'pg_catalog'))}.=) c.{identifier(own)}"
+            f"p.{quote(theirs)} OPERATOR({quote(self._schemas.get(oid, 'pg_catalog'))}.=) c.{quote(own)}"
             for theirs, own, oid in zip(key.referenced, key.columns, operators, strict=True)
         )
         returns = effect == self._start and effect.operation == "delete"
