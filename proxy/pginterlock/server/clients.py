@@ -6,6 +6,7 @@ import logging
 import socket
 import time
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 
 from pginterlock.connection.handshake import opening
 from pginterlock.connection.handshake.access import Access
@@ -109,7 +110,9 @@ class Clients:
                     client = await opening.attach(connection, access.certificate)
                     request = await opening.read_request(client, access.certificate)
                     if not isinstance(request, CancelRequest):
-                        handshake = Handshake(client, address, is_local(address), self._access, self._peers)
+                        # The newest passwords, but the certificate that this client was shown.
+                        access = replace(self._access, certificate=access.certificate)
+                        handshake = Handshake(client, address, is_local(address), access, self._peers)
                         login = await handshake.run(request)
             except (Refusal, ProtocolError, TimeoutError, asyncio.CancelledError) as error:
                 self._refuse(self._refusal(error), client, address, handshake.user if handshake else None)

@@ -110,7 +110,7 @@ class Config(Section):
     mode: Annotated[Literal["enforce", "observe"], _Lower] = "enforce"
     hold_wait: Duration = Settings().hold_wait
     workers: int = Field(1, ge=1, le=64)
-    record: RecordSettings = RecordSettings()
+    record: RecordSettings = RecordSettings.model_validate({})
     databases: Names = Field((), description='Databases besides the upstream\'s own. "*" is all of them.')
     agents: tuple[AgentConfig, ...] | None = Field(None, description="Without it, Postgres checks the passwords.")
     timeouts: Timeouts = Timeouts()
@@ -126,10 +126,10 @@ class Config(Section):
     trace: bool = False
     system_identifier: Annotated[str, Field(pattern=r"^-?[0-9]{1,20}$"), _Digits] | None = None
     log_level: Annotated[Literal["debug", "info", "warning", "error"], _Lower] = "info"
-    limits: LimitsConfig = LimitsConfig()
-    holds: HoldSettings = HoldSettings()
+    limits: LimitsConfig = LimitsConfig.model_validate({})
+    holds: HoldSettings = HoldSettings.model_validate({})
     notify: tuple[NotifyTarget, ...] = ()
-    web: WebSettings = WebSettings()
+    web: WebSettings = WebSettings.model_validate({})
 
     def gate_settings(self) -> Settings:
         return Settings(

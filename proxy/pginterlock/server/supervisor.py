@@ -9,7 +9,7 @@ import selectors
 import signal
 import socket
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -71,6 +71,7 @@ class Supervisor:
         self._due = dict.fromkeys(range(plan.config.workers), 0.0)
         self._questions: dict[int, _Question] = {}
         self._asked = 0
+        self._undelivered: deque[socket.socket] = deque()
         self._retired: list[metrics.Sample] = []
         self._started = self._accepting = False
         self._rest_until = 0.0
@@ -86,7 +87,7 @@ class Supervisor:
         self._selector.register(self._signals, selectors.EVENT_READ, self._on_signals)
         while self._workers or self._due:
             self._tend()
-            for key, _ in self._selector.select(0.25):
+            for key, _ in self._selector.select(0.01 if self._undelivered else 0.25):
                 key.data()
         return self._code
 
@@ -101,7 +102,9 @@ class Supervisor:
             self._signal(signal.SIGKILL)
         ready = sum(worker.ready for worker in self._workers.values())
         self._started |= ready == self._plan.config.workers
-        self._accept(self._started and ready > 0 and now >= self._rest_until)
+        while self._undelivered and (self._kill_at or self._deliver(self._undelivered[0])):
+            self._undelivered.popleft().close()
+        self._accept(self._started and not self._undelivered and now >= self._rest_until)
 
     def _accept(self, wanted: bool) -> None:
         for listener in self._listeners if wanted != self._accepting else ():
@@ -123,7 +126,7 @@ class Supervisor:
                 lines = [line for worker in self._workers.values() for line in (worker.control, worker.deliveries)]
                 for unused in (control, deliveries, self._signals, self._wakeup, *lines, *self._listeners):
                     unused.close()
-                for unused in self._admin if number else ():
+                for unused in (*self._undelivered, *(self._admin if number else ())):
                     unused.close()
                 code = self._work(self._plan, number, its_control, its_deliveries)
             except BaseException:
@@ -170,7 +173,7 @@ class Supervisor:
         for agent in worker.seats.elements():
             self._ledger.leave(agent)
         self._retired = metrics.merge([self._retired, metrics.totals(worker.snapshot)])
-        if self._kill_at is None and not self._started:
+        if self._kill_at is None and not self._started:  # it has said why, and its successor would fare no better
             self._code = code if code > 0 else 1
             self._stop()
         elif self._kill_at is None:
@@ -188,22 +191,19 @@ class Supervisor:
 
     def _on_connections(self, listener: socket.socket) -> None:
         try:
-            for connection in accepted(listener) if self._accepting else ():
-                with connection:
-                    self._deliver(connection)
+            self._undelivered.extend(accepted(listener) if self._accepting else ())
         except OSError as error:
             log.error("cannot accept connections", extra={"cause": error.strerror})
             self._rest_until = time.monotonic() + REST_SECONDS
 
-    def _deliver(self, connection: socket.socket) -> None:
+    def _deliver(self, connection: socket.socket) -> bool:
         for worker in sorted(self._workers.values(), key=lambda worker: (worker.load, worker.served)):
             with suppress(OSError):  # its line is full or closed
                 if worker.ready:
                     socket.send_fds(worker.deliveries, [b"."], [connection.fileno()])
                     worker.load, worker.served = worker.load + 1, time.monotonic()
-                    return
-        self._rest_until = time.monotonic() + REST_SECONDS
-        self._accept(False)
+                    return True
+        return False
 
     def _on_line(self, worker: _Worker) -> None:
         self._flush(worker)

@@ -14,11 +14,12 @@ from pginterlock.files.text import FileError
 from pginterlock.gates.guard import Guard
 from pginterlock.holds.activity import Activity
 from pginterlock.holds.approvers import Approvers
-from pginterlock.holds.desk import Desk
+from pginterlock.holds.errors import HoldError
 from pginterlock.record.record import Record
 from pginterlock.server import logs, metrics
 from pginterlock.server.admin import Admin
 from pginterlock.server.clients import Clients
+from pginterlock.server.decisions import TimedDesk
 from pginterlock.server.listener import Acceptor, StartError, address_of
 from pginterlock.server.peers import Peers, Supervised
 from pginterlock.server.plan import Plan
@@ -59,7 +60,7 @@ class Worker:
         async with AsyncExitStack() as parts:
             try:
                 await self._start(parts)
-            except (StoreError, FileError, ValueError) as error:
+            except (StoreError, FileError, HoldError, ValueError) as error:
                 raise StartError(str(error)) from None
             acceptor = Acceptor(self._listeners, self._take)
             if self._deliveries:
@@ -78,9 +79,12 @@ class Worker:
         loop.add_signal_handler(signal.SIGHUP, self._hangup.set)
         loop.add_signal_handler(signal.SIGTERM, self._stop)
         loop.add_signal_handler(signal.SIGQUIT, self._stop, True)
-        # A terminal's Ctrl-C reaches the supervisor too, which passes it on.
-        loop.add_signal_handler(signal.SIGINT, lambda: self._deliveries or self._stop(self._stopping.is_set()))
+        loop.add_signal_handler(signal.SIGINT, self._interrupt)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
+
+    def _interrupt(self) -> None:
+        if not self._deliveries:  # otherwise Ctrl-C has reached the supervisor too, which passes it on
+            self._stop(at_once=self._stopping.is_set())
 
     def _stop(self, at_once: bool = False) -> None:
         self._deadline = min(self._deadline, time.monotonic() + (0 if at_once else self._plan.config.drain_timeout))
@@ -100,7 +104,8 @@ class Worker:
         record = Record(store, config.record)
         await record.start()
         parts.push_async_callback(record.close)
-        desk = Desk(store, record, config.holds, config.notify, config.web.public_url)
+        desk = TimedDesk(store, record, config.holds, config.notify, config.web.public_url)
+        desk.on_decision = self._metrics.decision_seconds
         await desk.start()
         parts.push_async_callback(desk.close)
         activity = Activity(store, config.budget_window, config.retry_window)
