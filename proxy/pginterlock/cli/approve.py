@@ -7,7 +7,7 @@ import typer
 from pginterlock.cli.client import connected, segment
 from pginterlock.cli.command import new_app
 from pginterlock.cli.terminal import ahead, plain
-from pginterlock.cli.ticket_words import needs
+from pginterlock.holds.words import needs
 
 app = new_app()
 
@@ -23,7 +23,7 @@ def approve(
     with connected() as client:
         ticket = client.post(f"tickets/{segment(ticket_id)}/approve", fresh_values=fresh_values)
     if ticket["state"] == "pending":
-        print(f"Your approval of ticket {ticket['id']} is recorded. It still needs {needs(ticket)}.")
+        print(f"Your approval of ticket {ticket['id']} is recorded. It still needs {plain(needs(ticket))}.")
         return
     resend = f"The agent is not waiting: it has {ahead(ticket['expires_at'])} to send the same again."
     print(

@@ -12,7 +12,7 @@ from rich.text import Text
 from rich.tree import Tree
 
 from pginterlock.cli.terminal import ago, ahead, counted, one_line, plain, table
-from pginterlock.cli.ticket_words import needs, rows_of, standing
+from pginterlock.holds.words import needs, rows_of, standing
 
 Document = dict[str, Any]
 
@@ -78,7 +78,7 @@ def _heading(ticket: Document) -> RenderableType:
     if ticket["approvals"]:
         facts.add_row("Approved by", plain(", ".join(each["approver"] for each in ticket["approvals"])))
     if ticket["needs"] not in ([], [{"group": None, "approvers": 1}]) or (ticket["needs"] and ticket["approvals"]):
-        facts.add_row("Still needs", needs(ticket))
+        facts.add_row("Still needs", plain(needs(ticket)))
     if ticket["reason"]:
         facts.add_row("Reason", plain(ticket["reason"]))
     if ticket["fresh_values_allowed"]:
@@ -87,7 +87,7 @@ def _heading(ticket: Document) -> RenderableType:
         facts.add_row("Transaction", plain(ticket["transaction"]))
     obstacle = ticket["evidence"]["undo"]
     facts.add_row("Undo", f"not available: {plain(obstacle)}" if obstacle else "available after the commit")
-    state = Text(standing(ticket), _STATE_STYLES.get(ticket["state"], "dim"))
+    state = Text(plain(standing(ticket)), _STATE_STYLES.get(ticket["state"], "dim"))
     return Group(Text.assemble((f"Ticket {ticket['id']}", "bold"), "  ", state), facts)
 
 

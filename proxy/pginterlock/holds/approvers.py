@@ -46,13 +46,10 @@ def _where(connection: Connection, *conditions: ColumnElement[bool]) -> list[Acc
     return [Account(r.name, tuple(r.groups), r.admin, r.created_at, r.created_by, r.revoked_at) for r in rows]
 
 
-def _active(connection: Connection, name: str) -> Account:
-    serialize(connection, "approvers")
+def _named(connection: Connection, name: str) -> Account:
     found = _where(connection, approvers.c.name == name.strip().lower())
     if not found:
         raise NotFound(f"there is no approver {name[:100]}")
-    if found[0].revoked_at is not None:
-        raise Conflict(f"approver {found[0].name} is revoked; add them again for a new token")
     return found[0]
 
 
@@ -61,7 +58,7 @@ def _put(connection: Connection, name: str, token: str, groups: Sequence[str], a
     values |= {"created_at": time.time(), "created_by": by, "revoked_at": None}
     added = upsert(connection, approvers).values(name=name, **values)
     connection.execute(added.on_conflict_do_update(index_elements=[approvers.c.name], set_=values))
-    return _active(connection, name)
+    return _named(connection, name)
 
 
 class Approvers:
@@ -122,12 +119,15 @@ class Approvers:
         return await self._store.run(write), token
 
     async def revoke(self, name: str) -> Account:
+        """May be repeated, so that whatever follows it can be tried again after a failure."""
+
         def write(connection: Connection) -> Account:
-            account = _active(connection, name)
-            if _where(connection, approvers.c.admin.is_(True), approvers.c.revoked_at.is_(None)) == [account]:
+            serialize(connection, "approvers")
+            account, active = _named(connection, name), approvers.c.revoked_at.is_(None)
+            if _where(connection, approvers.c.admin.is_(True), active) == [account]:
                 raise Conflict(f"{account.name} is the only admin; add another one first")
             named = approvers.c.name == account.name
-            connection.execute(update(approvers).where(named).values(revoked_at=time.time()))
-            return _where(connection, named)[0]
+            connection.execute(update(approvers).where(named, active).values(revoked_at=time.time()))
+            return _named(connection, name)
 
         return await self._store.run(write)

@@ -16,7 +16,8 @@ def parse_duration(text: str) -> float:
 
 def format_duration(seconds: float) -> str:
     """The two largest units: "2h 5m"."""
-    rest, parts = max(0, round(seconds)), []
+    rest = max(0, round(seconds))
+    parts: list[str] = []
     for unit, size in _UNITS.items():
         number, rest = divmod(rest, size)
         if number or parts:

@@ -110,7 +110,7 @@ def search(connection: Connection, wanted: Search) -> list[Ticket]:
         if "expired" not in wanted.states:
             conditions.append(tickets.c.state.in_(wanted.states))  # says the same, in a way that an index can use
     if wanted.outcome:
-        conditions.append(wanted.outcome == OUTCOME)
+        conditions.append(OUTCOME.in_([wanted.outcome]))
     if wanted.agent:
         conditions.append(tickets.c.agent == wanted.agent)
     if wanted.database:

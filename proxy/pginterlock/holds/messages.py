@@ -1,9 +1,11 @@
 """What a notification says. It leaves the building, so it has no SQL, no values, no comment and no free-text reason."""
 
+from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
 
 from pginterlock.holds.ticket import Ticket
+from pginterlock.holds.words import rows_of
 from pginterlock.radius.evidence import RowCount
 
 _SLACK_LINES = 8
@@ -62,9 +64,7 @@ def slack_body(event: str, ticket: Ticket, link: str | None) -> dict[str, Any]:
 
 
 def _radius(count: RowCount) -> str:
-    rows = "an unknown number" if count.rows is None else f"{count.rows:,}"
-    total = "" if count.total is None else f" of {count.total:,}"
-    return f"{count.operation} {count.table}: {rows}{total} rows ({count.basis})"
+    return f"{count.operation} {count.table}: {rows_of(asdict(count))} ({count.basis})"
 
 
 def _escape(text: str) -> str:

@@ -76,7 +76,13 @@ class Notifier:
 
     async def _serve(self, number: int, target: NotifyTarget, queue: asyncio.Queue[tuple[str, Ticket]]) -> None:
         # Importing httpx and loading certificates would hold up the event loop.
-        async with await asyncio.to_thread(_client) as client:
+        try:
+            client = await asyncio.to_thread(_client)
+        except Exception as error:
+            kind = type(error).__name__
+            log.error("notify target %d cannot be used (%s): check HTTPS_PROXY and SSL_CERT_FILE", number, kind)
+            return
+        async with client:
             while True:
                 event, ticket = await queue.get()
                 if cause := await self._deliver(client, target, event, ticket):

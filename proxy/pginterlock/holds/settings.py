@@ -39,22 +39,26 @@ SecretUrl = Annotated[SecretStr, AfterValidator(_secret_url)]
 class HoldSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    pending_ttl: Seconds = Field(3_600, description="How long a ticket waits for a decision.")
-    approval_ttl: Seconds = Field(900, description="How long the agent has to use an approval.")
-    rejection_ttl: Seconds = Field(3_600, description="How long the same statement gets the same rejection.")
-    longest_grant: Seconds = Field(86_400, description="The longest time for which a grant can be made.")
-    retention: Seconds = Field(90 * 86_400, description="How long finished tickets, grants and observations are kept.")
-    pending_per_agent: int = Field(100, ge=1, description="How many tickets one agent can have waiting.")
+    pending_ttl: Seconds = Field(default=3_600, description="How long a ticket waits for a decision.")
+    approval_ttl: Seconds = Field(default=900, description="How long the agent has to use an approval.")
+    rejection_ttl: Seconds = Field(default=3_600, description="How long the same statement gets the same rejection.")
+    longest_grant: Seconds = Field(default=86_400, description="The longest time for which a grant can be made.")
+    retention: Seconds = Field(
+        default=90 * 86_400, description="How long finished tickets, grants and observations are kept."
+    )
+    pending_per_agent: int = Field(default=100, ge=1, description="How many tickets one agent can have waiting.")
 
 
 class NotifyTarget(BaseModel):
     # Whoever knows a Slack URL can post to the channel, so no error or repr shows one.
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
 
-    webhook: SecretUrl | None = Field(None, description="A URL that is sent JSON.")
-    slack: SecretUrl | None = Field(None, description="A Slack incoming webhook's URL.")
-    secret: SecretStr | None = Field(None, min_length=1, description="The key with which a webhook is signed.")
-    events: tuple[Event, ...] | None = Field(None, description="Default: all for a webhook, `opened` for Slack.")
+    webhook: SecretUrl | None = Field(default=None, description="A URL that is sent JSON.")
+    slack: SecretUrl | None = Field(default=None, description="A Slack incoming webhook's URL.")
+    secret: SecretStr | None = Field(default=None, min_length=1, description="The key with which a webhook is signed.")
+    events: tuple[Event, ...] | None = Field(
+        default=None, description="Default: all for a webhook, `opened` for Slack."
+    )
 
     @model_validator(mode="after")
     def _one_address(self) -> Self:

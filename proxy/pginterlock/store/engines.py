@@ -26,7 +26,7 @@ _POSTGRES_DEFAULTS = {
     "tcp_user_timeout": "10000",
 }
 _POSTGRES_SESSION = (
-    f"SET lock_timeout = '{LOCK_SECONDS}s'; SET idle_in_transaction_session_timeout = '60s';"
+    "SET idle_in_transaction_session_timeout = '60s';"
     "SET default_transaction_isolation = 'read committed';"
     # An approval that is spent must stay spent after a crash. Stronger settings are kept.
     "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'"
@@ -56,7 +56,7 @@ def postgres_engine(dsn: str) -> Engine:
 
     def connect() -> "psycopg.Connection[Any]":
         connection = psycopg.connect(**options)
-        connection.execute(_POSTGRES_SESSION)
+        connection.execute(f"SET lock_timeout = '{LOCK_SECONDS}s'; {_POSTGRES_SESSION}")
         connection.commit()
         return connection
 

@@ -19,7 +19,7 @@ router = APIRouter(prefix="/api/v1", dependencies=[Depends(authenticated)])
 
 class Body(BaseModel):
     # A misspelled `tables` must not make a grant for every table.
-    model_config = ConfigDict(extra="forbid", strict=True, defer_build=True)
+    model_config = ConfigDict(extra="forbid", strict=True)
 
 
 class Approve(Body):

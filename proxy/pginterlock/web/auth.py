@@ -24,8 +24,10 @@ class BadTokens:
 
     def wait(self, address: str) -> int:
         """Seconds until the address may try again."""
-        seen = self._seen.get(address, ())
-        return max(0, math.ceil(seen[0] + 60 - time.monotonic())) if len(seen) >= self._per_minute else 0
+        seen = self._seen.get(address)
+        if not seen or len(seen) < self._per_minute:
+            return 0
+        return max(0, math.ceil(seen[0] + 60 - time.monotonic()))
 
     def add(self, address: str) -> None:
         seen = self._seen.pop(address, deque(maxlen=self._per_minute))

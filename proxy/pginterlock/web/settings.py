@@ -11,7 +11,7 @@ class WebSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     public_url: Annotated[str, AfterValidator(check_url)] | None = Field(
-        None, description="Where approvers reach the admin port. Notifications link to tickets under it."
+        default=None, description="Where approvers reach the admin port. Notifications link to tickets under it."
     )
-    request_bytes: int = Field(1024 * 1024, ge=1024, description="The largest request body.")
-    bad_tokens_per_minute: int = Field(10, ge=1, description="How many wrong tokens one address may send.")
+    request_bytes: int = Field(default=1024 * 1024, ge=1024, description="The largest request body.")
+    bad_tokens_per_minute: int = Field(default=10, ge=1, description="How many wrong tokens one address may send.")

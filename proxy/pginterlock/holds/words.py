@@ -1,8 +1,7 @@
-"""A ticket's state in words. Apart from ticket_view.py, so that `approve` need not import Rich."""
+"""A ticket in words, from its JSON form: the same in a terminal, a message and a page. Escape what these return."""
 
 from typing import Any
 
-from pginterlock.cli.terminal import plain
 from pginterlock.holds.quorum import Need
 
 _OUTCOMES = {
@@ -23,14 +22,14 @@ def standing(ticket: dict[str, Any]) -> str:
         case "approved":
             return "approved; not used yet"
         case "rejected":
-            return f"rejected by {plain(ticket['decided_by'])}"
+            return f"rejected by {ticket['decided_by']}"
         case "superseded":
             return "superseded: the statement outgrew it"
-    return _OUTCOMES.get(ticket["outcome"], plain(ticket["state"]))
+    return _OUTCOMES.get(ticket["outcome"], str(ticket["state"]))
 
 
 def needs(ticket: dict[str, Any]) -> str:
-    return plain(" and ".join(str(Need(need["group"], need["approvers"])) for need in ticket["needs"]))
+    return " and ".join(str(Need(need["group"], need["approvers"])) for need in ticket["needs"])
 
 
 def rows_of(count: dict[str, Any]) -> str:

@@ -1,0 +1,215 @@
+import json
+import os
+import re
+import subprocess
+import sys
+from importlib.metadata import requires
+from types import SimpleNamespace
+
+import pytest
+
+from pginterlock.cli import client, holds
+from pginterlock.demo.postgres import free_port
+from pginterlock.policy.verdict import Action, Match
+from pginterlock.radius.evidence import Evidence, Lock, Premise, Preview, RowCount, Step
+from tests.support.desks import MANY_ROWS, NEEDS_TWO
+from tests.support.proxy import TOKEN
+
+EVIDENCE = Evidence(
+    counts=[
+        RowCount("public.items", "delete", None, "estimated", via="public.orders", note="the count timed out"),
+        RowCount("public.customers", "delete", 1, "counted", 2_000, "counted"),
+        RowCount("public.orders", "delete", 24_472, "measured", 24_475, via="public.customers"),
+    ],
+    values=["42", None],
+    previews=[Preview("public.customers", ["id", "status"], [["42", "active"]], [["42", None]])],
+    transaction=[Step("UPDATE notes SET seen = $1", 3, 12, ["t"])],
+    earlier=[Step("INSERT INTO ledger", error="22007: bad timestamp")],
+    locks=[Lock("public.orders", "AccessExclusiveLock", "reads and writes", "12 GB")],
+    premises=[Premise("public.orders", "age(relfrozenxid)", 1_000_000, 200_000_000, "autovacuum_freeze_max_age")],
+    cost=1234.5,
+    purpose="Remove one test customer",
+    undo="public.items has no primary key",
+)
+
+
+def test_holds_lists_pending_tickets_and_as_json_pages_through_all_with_their_whole_sql(admin, monkeypatch):
+    assert json.loads(admin.cli("holds", "--json", "--agent", admin.agent).stdout) == []
+    assert admin.cli("holds", "--agent", admin.agent).stdout == "No tickets are waiting.\n"
+    monkeypatch.setattr(client, "PAGE", 2)
+    texts = [f"DELETE FROM t{number}" + " -- padding" * 500 * number for number in range(4)]
+    ids = [admin.hold(sql=text) for text in texts]
+    admin.cli("reject", ids[3], "--reason", "No.")
+    listed = json.loads(admin.cli("holds", "--json", "--agent", admin.agent).stdout)
+    assert [(each["id"], each["sql"]) for each in listed] == list(zip(ids, texts, strict=True))[2::-1]
+    shown = admin.cli("holds", "--agent", admin.agent).stdout
+    assert re.search(f"{ids[0]} .* many-rows +delete public.orders: 500 of 2,000 rows +DELETE FROM t0", shown)
+    assert ids[3] not in shown
+    assert re.search(f"{ids[3]} .* rejected", admin.cli("holds", "--all", "--agent", admin.agent).stdout)
+
+
+def test_watch_prints_the_list_again_when_it_changes(admin, monkeypatch):
+    raised = []
+    steps = iter([lambda: None, lambda: raised.append(admin.hold()), lambda: admin.cli("approve", raised[0])])
+
+    def sleep(_):
+        if (step := next(steps, None)) is None:
+            raise KeyboardInterrupt
+        step()
+
+    monkeypatch.setattr(holds, "time", SimpleNamespace(sleep=sleep))
+    done = admin.cli("holds", "--watch", "--json", "--agent", admin.agent)
+    assert [[each["id"] for each in json.loads(line)] for line in done.stdout.splitlines()] == [[], raised, []]
+    assert done.exit_code == 0
+
+
+def test_show_prints_all_of_the_evidence(admin):
+    ticket_id = admin.hold(loose=True, evidence=EVIDENCE, matches=(MANY_ROWS, NEEDS_TWO))
+    shown = "\n".join(line.strip() for line in admin.cli("show", ticket_id.lower()).stdout.splitlines())
+    for words in (
+        f"Ticket {ticket_id}  pending; the agent is not waiting",
+        "system_identifier 7412345678901234567",
+        "Still needs  2 approvers",
+        "not available: public.items has no primary key",
+        "many-rows (hold): Changes many rows.",
+        "DELETE FROM orders WHERE note = 'a literal'",
+        "$1 = 42, $2 = NULL",
+        "delete public.customers: 1 of 2,000 rows, <1% (counted)\n"
+        "└── delete public.orders: 24,472 of about 24,475 rows, >99% (measured)\n"
+        "└── delete public.items: an unknown number of rows  the count timed out",
+        "planner cost 1,234",
+        "42  active → NULL",
+        "AccessExclusiveLock on public.orders (12 GB): blocks reads and writes",
+        "age(relfrozenxid) is 1,000,000, 0.5% of autovacuum_freeze_max_age (200,000,000)",
+        "UPDATE notes SET seen = $1  (3 times, 12 rows)",
+        "failed: 22007: bad timestamp",
+        "--fresh-values  # leaves free: updated_at: timestamp",
+    ):
+        assert words in shown
+    assert "Remove one test customer" in shown.partition("The agent's claim")[2]
+
+
+def test_a_padded_statement_still_shows_its_end_and_says_what_is_left_out(admin):
+    ticket_id = admin.hold(sql="DELETE FROM orders" + "\n" * 100 + "/* middle */" + "\n" * 100 + "WHERE true")
+    shown = admin.cli("show", ticket_id).stdout
+    assert "WHERE true" in shown and "characters not shown: add --full" in shown and "middle" not in shown
+    assert "middle" in admin.cli("show", ticket_id, "--full").stdout
+
+
+def test_an_agents_text_cannot_control_the_terminal_or_style_itself(admin):
+    bad = "\x1b[2J\x9b\r\u202e\u200b[/x][red]:smile:"
+    evidence = Evidence(
+        [RowCount(bad, "delete", 1, "counted", note=bad)],
+        [bad],
+        [Preview(bad, [bad], [[bad]], [[bad + "!"]]), Preview(bad, [bad] * 20, [[bad] * 20])],
+        [Step(bad, values=[bad], error=bad)],
+        [Step(bad)],
+        [Lock(bad, bad, bad, bad)],
+        [Premise(bad, bad, 1, 0, bad)],
+        purpose=bad + "\udcff",
+        undo=bad,
+    )
+    named = dict.fromkeys(("agent", "database", "role", "search_path", "sql"), bad)
+    matches = (Match(bad, Action.HOLD, bad),)
+    ticket_id = admin.hold(loose=True, evidence=evidence, matches=matches, fresh_values=(bad,), **named)
+    admin.call(observe(admin, bad, matches))
+    commands = [("show", ticket_id), ("holds", "--agent", bad), ("observed", "--agent", bad)]
+    commands += [("approve", ticket_id, "--fresh-values"), ("grant", bad, "--for", "1m"), ("grant", "--list")]
+    for command in commands:
+        shown = admin.cli(*command).stdout
+        assert shown.replace("\n", "").isprintable(), command
+        assert r"\x1b[2J\x9b\r\u202e\u200b[/x][red]:smile:" in shown, command
+    as_json = admin.cli("show", ticket_id, "--json").stdout
+    assert as_json.isascii() and json.loads(as_json)["sql"] == bad
+
+
+async def observe(admin, agent, matches, shape=None):
+    admin.desk.observe(agent, "shop", matches, shape or agent)
+
+
+def test_approve_and_reject_say_what_happens_next(admin):
+    ticket_id = admin.hold(matches=(NEEDS_TWO,))
+    assert "It still needs 1 approver." in admin.cli("approve", ticket_id).stdout
+    again = admin.cli("approve", ticket_id)
+    assert again.exit_code == 1 and "you have already approved" in again.stderr
+    token = admin.cli("approvers", "add", admin.agent, "--group", "dba,sre").stdout.strip()
+    assert re.search(f"{admin.agent} +approver +dba, sre", admin.cli("approvers").stdout)
+    assert "to send the same again" in admin.cli("approve", ticket_id, INTERLOCK_TOKEN=token).stdout
+    assert admin.state(ticket_id) == "approved"
+    assert admin.cli("reject", ticket_id).exit_code == 2
+    assert admin.cli("reject", ticket_id, "--reason", "On second thought.").exit_code == 0
+    assert "rejected by admin" in admin.cli("show", ticket_id).stdout
+    admin.cli("approvers", "revoke", admin.agent)
+    assert admin.cli("holds", INTERLOCK_TOKEN=token).exit_code == 2
+
+
+def test_a_grant_is_made_listed_and_revoked(admin):
+    made = admin.cli("grant", admin.agent, "--for", "15m", "--tables", "Orders, sales.*", "--rows", "5000").stdout
+    assert "may change up to 5,000 rows in public.orders, sales.* without a ticket" in made
+    grant = admin.call(admin.desk.grants.covering(admin.agent, ["public.orders"]))
+    assert (round(grant.expires_at - grant.created_at), grant.rows_left) == (900, 5_000)
+    assert re.search(f"{grant.id} .* 0 of 5,000 +admin", admin.cli("grant", "--list").stdout)
+    assert admin.cli("grant", "--sign", grant.id).exit_code == 1
+    assert admin.cli("grant", "--revoke", grant.id.lower()).exit_code == 0
+    assert admin.cli("grant", admin.agent, "--list").stdout == "No grants.\n"
+
+    faults = {(): "needs an agent and a time limit", ("--for", "15"): "like 90s", ("--for", "9d"): "at most 1d"}
+    faults |= {("--for", "1m", "--tables", ""): "empty", ("--for", "1m", "--list"): "choose one"}
+    for arguments, words in faults.items():
+        done = admin.cli("grant", admin.agent, *arguments)
+        assert done.exit_code == 2 and words in done.stderr
+    assert admin.call(admin.desk.grants.search(agent=admin.agent)) == []
+
+
+def test_observed_reports_by_rule_and_shape(admin):
+    for shape in ("DELETE FROM a", "DELETE FROM b", "DELETE FROM b"):
+        admin.call(observe(admin, admin.agent, [MANY_ROWS], shape))
+    shown = admin.cli("observed", "--agent", admin.agent).stdout
+    assert re.search(r"many-rows would have held 3 statements\n.*\n2 .*FROM b *\n1 .*FROM a", shown)
+
+
+@pytest.mark.parametrize(
+    ("env", "words"),
+    [
+        ({"INTERLOCK_TOKEN": ""}, "INTERLOCK_TOKEN is not set"),
+        ({"INTERLOCK_TOKEN": "hunter2"}, "does not accept INTERLOCK_TOKEN"),
+        ({"INTERLOCK_TOKEN": "hunter2\nX: y"}, "copy it again"),
+        ({"INTERLOCK_URL": "127.0.0.1:{closed}"}, "Connection refused. Is `interlock serve` running"),
+        ({"INTERLOCK_URL": "postgresql://me:hunter2@127.0.0.1:{closed}/db"}, "must be the admin port's address"),
+    ],
+)
+def test_a_wrong_address_or_token_is_explained_and_not_echoed(admin, env, words):
+    done = admin.cli("holds", **{name: value.format(closed=free_port()) for name, value in env.items()})
+    assert (done.exit_code, done.stdout) == (2, "")
+    assert words in done.stderr and "hunter2" not in done.stderr
+
+
+def test_the_commands_import_no_parser_and_no_server_code(admin):
+    program = """
+import sys
+from importlib import import_module
+for name, *arguments in (["holds"], ["show", sys.argv[1]], ["approve", sys.argv[1]], ["grant", "--list"],
+                         ["reject", sys.argv[1], "--reason", "no"], ["approvers"], ["observed"]):
+    assert not import_module(f"pginterlock.cli.{name}").app(arguments, standalone_mode=False)
+print(*sys.modules, file=sys.stderr)
+"""
+    ticket_id, env = admin.hold(), {**os.environ, "INTERLOCK_URL": admin.url, "INTERLOCK_TOKEN": TOKEN}
+    done = subprocess.run([sys.executable, "-c", program, ticket_id], env=env, capture_output=True, text=True)
+    assert admin.state(ticket_id) == "rejected", done.stderr
+    heavy = {
+        "pglast",
+        "sqlglot",
+        "celpy",
+        "sqlalchemy",
+        "alembic",
+        "pydantic",
+        "fastapi",
+        "uvicorn",
+        "psycopg",
+        "httpx",
+    }
+    heavy |= {f"pginterlock.{name}" for name in ("sql", "store", "server", "web", "gates", "connection", "record")}
+    if any(requirement.startswith("pydantic") for requirement in requires("typer")):
+        # Such a Typer loads it to parse any argument. Our own models must still stay out.
+        heavy = heavy - {"pydantic"} | {"pginterlock.holds.settings", "pginterlock.files.document"}
+    assert (done.returncode, heavy & set(done.stderr.split())) == (0, set())

@@ -1,0 +1,1 @@
+from tests.support.desks import location, site  # noqa: F401

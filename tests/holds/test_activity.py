@@ -1,0 +1,127 @@
+import asyncio
+import time
+
+import pytest
+from sqlalchemy import select
+
+from pginterlock.holds import activity as activity_module
+from pginterlock.holds import observed
+from pginterlock.holds.activity import Filter
+from pginterlock.policy.verdict import Action, Match
+from pginterlock.radius.evidence import Step
+from pginterlock.store import tables
+from tests.support.desks import MANY_ROWS, sqlite_only
+
+BY_ORG = Filter("public.accounts", frozenset({"org"}), 3, "UPDATE accounts SET status = 'x' WHERE org = 'a'")
+every_mode = pytest.mark.parametrize(
+    ("location", "shared"), [("sqlite", False), ("sqlite", True), ("postgres", True)], indirect=["location"]
+)
+
+
+@pytest.fixture
+def later(monkeypatch):
+    """Moves the wall clock on."""
+
+    def move(seconds):
+        clock = time.time
+        monkeypatch.setattr(time, "time", lambda: clock() + seconds)
+
+    return move
+
+
+def armed(activity, table="public.accounts", agent="coder"):
+    return activity.armed(agent, "shop", table)
+
+
+@every_mode
+async def test_the_budget_slides_and_survives_a_restart(site, shared, later):
+    activity = await site.activity(shared)
+    assert await activity.charge("coder", 100) == 100
+    later(400)
+    assert [await activity.charge("coder", 30), await activity.charge("other", 5)] == [130, 5]
+    later(2)
+    await activity.refund("coder", 10)
+    await site.close()
+    activity = await site.activity(shared)
+    assert await activity.charge("coder", 0) == 120
+    later(250)
+    assert await activity.charge("coder", 1) == 21
+    later(349.5)
+    await activity.refund("coder", 1_000)
+    assert await activity.charge("coder", 7) == 7
+
+
+async def test_charges_from_two_processes_each_see_all_that_came_before(site):
+    both = [await site.activity(shared=True) for _ in range(2)]
+    totals = await asyncio.gather(*(activity.charge("coder", 10) for activity in both * 25))
+    assert sorted(totals) == list(range(10, 501, 10))
+
+
+@every_mode
+async def test_a_failure_arms_every_table_written_lately_across_a_restart(site, shared, later):
+    activity = await site.activity(shared)
+    activity.wrote("coder", "shop", Filter("public.stale", frozenset({"id"}), 1, ""))
+    later(301)
+    activity.wrote("coder", "shop", BY_ORG)
+    activity.wrote("coder", "shop", Filter("public.accounts", None, 1, "INSERT"))
+    activity.wrote("other", "shop", BY_ORG)
+    assert await armed(activity) is None
+    await activity.failed("coder", "shop", "INSERT INTO ledger", "22007: bad timestamp")
+    activity.wrote("coder", "shop", Filter("public.after", frozenset({"id"}), 1, ""))
+
+    for _ in ("running", "restarted"):
+        assert await armed(activity) == BY_ORG
+        assert [await armed(activity, "public.stale"), await armed(activity, "public.after")] == [None, None]
+        assert await armed(activity, agent="other") is None
+        assert await activity.failures("coder") == [Step("INSERT INTO ledger", error="22007: bad timestamp")]
+        await site.close()
+        activity = await site.activity(shared)
+
+    later(301)
+    assert (await armed(activity), await activity.failures("coder")) == (None, [])
+    later(600)
+    await activity.prune()
+    assert [await site.rows(select(table)) for table in (tables.filters, tables.armed, tables.failures)] == [[]] * 3
+
+
+async def test_a_failure_on_one_process_arms_another_by_the_time_it_is_reported(site):
+    writer, failer, retrier = [await site.activity(shared=True) for _ in range(3)]
+    writer.wrote("coder", "shop", BY_ORG)
+    await writer.charge("coder", 3)
+    assert await armed(retrier) is None
+    await failer.failed("coder", "shop", "INSERT", "failed")
+    assert await armed(retrier) == BY_ORG
+
+
+async def test_a_write_that_is_saved_only_after_the_failure_is_armed_too(site):
+    failer = await site.activity(shared=True)
+    slow = activity_module.Activity(await site.store(shared=True))  # not started, so it saves only when told to
+    slow.wrote("coder", "shop", BY_ORG)
+    await failer.failed("coder", "shop", "INSERT", "failed")
+    await slow.flush()
+    assert await armed(failer) == BY_ORG
+
+
+@sqlite_only
+async def test_asking_whether_the_guard_is_armed_costs_one_query_a_lease(site, monkeypatch):
+    monkeypatch.setattr(activity_module, "LEASE", 60)
+    activity = activity_module.Activity(await site.store(shared=True))
+    reads, read = [], site.last.read
+    monkeypatch.setattr(site.last, "read", lambda work: reads.append(work) or read(work))
+    assert await asyncio.gather(*(armed(activity, f"public.t{n}") for n in range(500))) == [None] * 500
+    assert len(reads) == 1
+
+
+async def test_observations_add_up_across_processes_and_past_the_limit_on_shapes(site, monkeypatch):
+    monkeypatch.setattr(observed, "SHAPES_IN_STORE", 2)
+    here, there = await site.desk(shared=True), await site.desk(shared=True)
+    for desk, agent in ((here, "coder"), (here, "coder"), (there, "coder"), (there, "other")):
+        desk.observe(agent, "shop", [MANY_ROWS, Match("fine", Action.ALLOW, "")], "DELETE FROM t WHERE a = $1")
+        await desk.tally.flush()
+    for number in range(3):
+        here.observe("coder", "shop", [MANY_ROWS], f"DELETE FROM t{number}")
+    assert [(seen.rule, seen.shape, seen.count, seen.agents) for seen in await here.tally.report()] == [
+        ("many-rows", "DELETE FROM t WHERE a = $1", 4, ["coder", "other"]),
+        ("many-rows", observed.OTHER, 3, ["coder"]),
+    ]
+    assert [seen.count for seen in await here.tally.report(agent="other")] == [1]

@@ -1,0 +1,120 @@
+import hashlib
+import hmac
+import json
+import logging
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from pydantic import ValidationError
+
+from pginterlock.demo.postgres import free_port
+from pginterlock.holds import notify
+from pginterlock.holds.settings import NotifyTarget
+from pginterlock.radius.evidence import Evidence, Preview, RowCount, Step
+from tests.support.desks import ONCALL, draft, soon, sqlite_only
+
+pytestmark = sqlite_only
+
+
+class Receiver(BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.server.received.append((self.path, self.headers, self.rfile.read(int(self.headers["Content-Length"]))))
+        if self.path == "/stuck":
+            self.server.release.wait(60)
+        self.send_response(self.server.statuses.pop(0) if self.server.statuses else 200)
+        self.send_header("Location", "/elsewhere")
+        self.end_headers()
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def receiver(monkeypatch):
+    monkeypatch.setattr(notify, "BACK_OFF", (0.01, 0.02))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with ThreadingHTTPServer(("127.0.0.1", 0), Receiver) as server:
+        server.received, server.statuses, server.release = [], [], threading.Event()
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server
+        server.release.set()
+        server.shutdown()
+
+
+async def test_a_webhook_is_signed_links_to_the_ticket_and_is_retried(receiver, site):
+    receiver.statuses = [503, 429]
+    target = NotifyTarget(webhook=receiver.url, secret="shared")
+    desk = await site.desk(notify=[target], public_url="https://interlock.example/")
+    ticket = await desk.open(draft())
+    await desk.approve(ticket.id, ONCALL)
+    await soon(lambda: len(receiver.received) == 4)
+
+    for _, headers, body in receiver.received:
+        signed = dict(part.split("=") for part in headers["Interlock-Signature"].split(","))
+        assert signed["v1"] == hmac.new(b"shared", signed["t"].encode() + b"." + body, hashlib.sha256).hexdigest()
+    assert len({headers["Interlock-Delivery"] for _, headers, _ in receiver.received}) == 2
+    bodies = [json.loads(body) for *_, body in receiver.received]
+    assert [body["event"] for body in bodies] == ["ticket.opened"] * 3 + ["ticket.approved"]
+    assert bodies[0]["ticket"]["url"] == f"https://interlock.example/tickets/{ticket.id}"
+    assert bodies[0]["ticket"]["counts"][0]["rows"] == 500
+
+
+async def test_no_message_carries_sql_or_values_and_slack_markup_is_escaped(receiver, site):
+    targets = [NotifyTarget(webhook=f"{receiver.url}/hook"), NotifyTarget(slack=f"{receiver.url}/slack")]
+    desk = await site.desk(notify=targets, public_url="https://interlock.example")
+    evidence = Evidence(
+        counts=[RowCount("public.<!channel>&*x*", "delete", None, "estimated", note="SECRET")],
+        values=["SECRET"],
+        previews=[Preview("public.orders", ["note"], [["SECRET"]])],
+        transaction=[Step("SECRET")],
+        purpose="SECRET",
+    )
+    ticket = await desk.open(draft(agent="<@U1>", sql="DELETE FROM t WHERE a = 'SECRET'", evidence=evidence))
+    await desk.reject(ticket.id, ONCALL, "SECRET")
+    await soon(lambda: len(receiver.received) == 3)
+    await desk.notifier.close()
+    assert sorted(path for path, *_ in receiver.received) == ["/hook", "/hook", "/slack"]
+    assert not any(b"SECRET" in body for *_, body in receiver.received)
+    (slack,) = [body.decode() for path, _, body in receiver.received if path == "/slack"]
+    headline, details = (block["text"] for block in json.loads(slack)["blocks"])
+    assert f"<https://interlock.example/tickets/{ticket.id}|Ticket {ticket.id}>" in headline["text"]
+    assert details["type"] == "plain_text"
+    assert "public.&lt;!channel&gt;&amp;*x*: an unknown number of rows" in details["text"]
+    assert "<!" not in slack and "<@" not in slack
+
+
+async def test_a_stuck_target_delays_nobody_and_its_queue_is_bounded(receiver, site, monkeypatch):
+    monkeypatch.setattr(notify, "QUEUE_LIMIT", 2)
+    desk = await site.desk(notify=[NotifyTarget(webhook=f"{receiver.url}/stuck")])
+    tickets = [await desk.open(draft("first"))]
+    await soon(lambda: receiver.received)
+    tickets += [await desk.open(draft(key)) for key in "abc"]
+    assert (len(receiver.received), desk.notifier.failures) == (1, 1)
+    receiver.release.set()
+    await soon(lambda: len(receiver.received) == 3)
+    told = [json.loads(body)["ticket"]["id"] for *_, body in receiver.received]
+    assert told == [tickets[number].id for number in (0, 2, 3)]
+
+
+async def test_a_failure_is_logged_without_the_url_and_no_redirect_is_followed(receiver, site, caplog):
+    caplog.set_level(logging.DEBUG)
+    receiver.statuses = [307]
+    urls = [f"{receiver.url}/SECRET", f"http://127.0.0.1:{free_port()}/SECRET"]
+    desk = await site.desk(notify=[NotifyTarget(slack=url) for url in urls])
+    ticket = await desk.open(draft())
+    await soon(lambda: desk.notifier.failures == 2)
+    assert f"notify target 1 was not told about ticket {ticket.id}: it answered 307" in caplog.text
+    assert f"notify target 2 was not told about ticket {ticket.id}: ConnectError" in caplog.text
+    assert "SECRET" not in caplog.text
+    assert len(receiver.received) == 1
+
+
+def test_a_bad_target_is_refused_without_showing_it(location):
+    good = "https://hooks.example/SECRET"
+    for fields in ({}, {"webhook": "ftp://SECRET"}, {"webhook": good, "slack": good}, {"slack": good, "secret": "x"}):
+        with pytest.raises(ValidationError) as raised:
+            NotifyTarget(**fields)
+        assert "SECRET" not in str(raised.value)
+    assert "SECRET" not in repr(NotifyTarget(slack=good))
