@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from hashlib import sha256
 from typing import Any
 
 import orjson
@@ -11,20 +10,16 @@ from sqlalchemy import Connection, bindparam, delete, insert
 
 from pginterlock.record.checkpoint import HEAD, Checkpoint
 from pginterlock.record.marker import new_id
+from pginterlock.record.verify import FIRST_HASH, link
 from pginterlock.store.record_entries import insert_entries, last_seq
 from pginterlock.store.record_tables import checkpoints
 
 VERSION = 1
-FIRST_HASH = "0" * 64
 
 _SIGN = insert(checkpoints)
 _UNSIGN = delete(checkpoints).where(
     checkpoints.c.chain == bindparam("chain"), checkpoints.c.kind == HEAD, checkpoints.c.seq == bindparam("seq")
 )
-
-
-def link(previous: str, entry: bytes) -> str:
-    return sha256(previous.encode() + entry).hexdigest()
 
 
 def _storable(value: Any) -> Any:

@@ -62,6 +62,7 @@ class Record:
             self._secret = bytes.fromhex(await self.store.run(record_recorder.secret))
             state = self.store.dsn or str(self.store.folder)
             orders = {"dsn": self._dsn, "state": state, "key": keys.private_text(self._key)}
+            orders["log_level"] = logging.getLevelName(log.getEffectiveLevel())
             self.supervisor = Supervisor(self.store, orders)
             self._tasks.append(asyncio.create_task(self.supervisor.run()))
 

@@ -25,18 +25,23 @@ class RecordSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
 
     dsn: str | None = Field(
-        None, repr=False, description="The database whose WAL is read. Without it there is no undo."
+        default=None, repr=False, description="The database whose WAL is read. Without it there is no undo."
     )
-    required: bool = Field(False, description="Stop writes while the recorder is down.")
-    key: str | None = Field(None, repr=False, description="The Ed25519 private key that signs checkpoints, as PEM.")
-    key_file: str | None = Field(None, description="A file that holds that key. It is made if it is missing.")
-    trusted_keys: tuple[str, ...] = Field((), description="Other public keys whose checkpoints count as genuine.")
-    keep: Period | None = Field(None, description="How long entries are kept. For ever by default.")
-    keep_images: Period | None = Field(30 * 86400.0, description="How long row images, and so undo, are kept.")
+    required: bool = Field(default=False, description="Stop writes while the recorder is down.")
+    key: str | None = Field(
+        default=None, repr=False, description="The Ed25519 private key that signs checkpoints, as PEM."
+    )
+    key_file: str | None = Field(default=None, description="A file that holds that key. It is made if it is missing.")
+    trusted_keys: tuple[str, ...] = Field(
+        default=(), description="Other public keys whose checkpoints count as genuine."
+    )
+    keep: Period | None = Field(default=None, description="How long entries are kept. For ever by default.")
+    keep_images: Period | None = Field(default=30 * 86400.0, description="How long row images, and so undo, are kept.")
     undo_approvers: tuple[str, ...] | None = Field(
-        None, description="The approvers who may fetch undo scripts, which hold unmasked values. All by default."
+        default=None,
+        description="The approvers who may fetch undo scripts, which hold unmasked values. All by default.",
     )
-    queue: int = Field(100_000, ge=1, description="Entries that may wait for the store before writes stop.")
+    queue: int = Field(default=100_000, ge=1, description="Entries that may wait for the store before writes stop.")
 
     @model_validator(mode="before")
     @classmethod

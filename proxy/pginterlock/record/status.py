@@ -10,9 +10,11 @@ class Status:
     owner: str | None = None  # who wrote this
     problem: str | None = "it has not started yet"  # None while it streams
     database: str | None = None
+    encoding: str | None = None
     source: str | None = None  # the cluster and database that `position` belongs to
     position: int = 0  # every marked transaction that ends at or before this LSN is stored
     lag_bytes: int = 0
+    read_until: float = 0.0  # all that had committed by this time has been read
     in_gap: bool = False
     mismatches: int = 0
     gaps: int = 0

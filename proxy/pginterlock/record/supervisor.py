@@ -26,7 +26,7 @@ START_SECONDS = 60.0
 
 
 class Supervisor:
-    """`orders` is what record.recorder reads from its standard input."""
+    """`orders` is what the child reads from its standard input."""
 
     def __init__(self, store: Store, orders: dict[str, Any]) -> None:
         self.status = Status()
@@ -87,7 +87,7 @@ class Supervisor:
         self._started_at = time.monotonic()
         # Secrets go through the pipe, not the arguments. The child ends when the pipe closes, however this one dies.
         self._child = await asyncio.create_subprocess_exec(
-            sys.executable, "-P", "-m", "pginterlock.record.recorder", stdin=asyncio.subprocess.PIPE
+            sys.executable, "-P", "-m", "pginterlock.cli.recorder_process", stdin=asyncio.subprocess.PIPE
         )
         self.pid = self._child.pid
         assert self._child.stdin

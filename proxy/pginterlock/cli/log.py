@@ -1,0 +1,154 @@
+"""interlock log"""
+
+import json
+import os
+import sys
+import time
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Annotated, Any
+
+import typer
+
+from pginterlock.cli.client import PAGE, Client, connected, segment
+from pginterlock.cli.command import fail, new_app
+from pginterlock.holds.duration import parse_duration
+from pginterlock.record.quoting import one_line
+
+LISTED = 50
+
+Entry = dict[str, Any]
+app = new_app()
+
+
+@app.command()
+def log(
+    id: Annotated[str | None, typer.Argument(help="Show this transaction, with its counts and first rows.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print a JSON array.")] = False,
+    as_lines: Annotated[bool, typer.Option("--jsonl", help="Print JSON Lines.")] = False,
+    export: Annotated[bool, typer.Option("--export", help="Print the whole record for `interlock verify`.")] = False,
+    everything: Annotated[bool, typer.Option("--all", help="Include refusals, tickets, grants and gaps.")] = False,
+    kind: Annotated[list[str] | None, typer.Option(help="Only entries of this kind. Repeatable.")] = None,
+    agent: Annotated[str | None, typer.Option(help="Only this agent's.")] = None,
+    table: Annotated[str | None, typer.Option(help="Only those that touch this table.")] = None,
+    since: Annotated[str | None, typer.Option(help="A time (2026-03-01T09:00) or an age (15m).")] = None,
+    until: Annotated[str | None, typer.Option(help="A time or an age.")] = None,
+    limit: Annotated[int | None, typer.Option(min=1, help=f"The newest N. Default: {LISTED}; all for JSON.")] = None,
+) -> None:
+    """List what agents committed, newest first."""
+    kinds = kind or (["all"] if everything else None)
+    query = {"kind": kinds, "agent": agent, "table": table, "since": _moment(since), "until": _moment(until)}
+    if export and (id or limit or any(query.values())):
+        fail("--export takes no filter, as only a whole chain can be verified. --jsonl does")
+    with connected(timeout=600) as client:
+        if export:
+            _export(client)
+        elif id is not None:
+            _show(client, id, limit or 20, as_json or as_lines)
+        elif as_lines:
+            _print(json.dumps(entry) + "\n" for entry in _entries(client, query, limit))
+        elif as_json:
+            _print(_array(_entries(client, query, limit)))
+        else:
+            lines = [_line(entry) + "\n" for entry in _entries(client, query, (limit or LISTED) + 1)]
+            more = ["Older entries are left out. Use --limit.\n"] * (len(lines) > (limit or LISTED))
+            _print(iter(lines[: limit or LISTED] + more or ["The record holds nothing that matches.\n"]))
+
+
+def _moment(text: str | None) -> str | None:
+    if text is None:
+        return None
+    try:
+        try:
+            return datetime.fromtimestamp(time.time() - parse_duration(text), UTC).isoformat()
+        except ValueError:
+            return datetime.fromisoformat(text.strip()).astimezone(UTC).isoformat()
+    except (ValueError, OverflowError, OSError):
+        fail(f"{text!r} is neither a time, like 2026-03-01T09:00, nor an age, like 15m")
+
+
+def _entries(client: Client, query: dict[str, Any], most: int | None) -> Iterator[Entry]:
+    before, seen = None, 0
+    while most is None or seen < most:
+        limit = PAGE if most is None else min(PAGE, most - seen)
+        page = client.get("record/entries", **query, limit=limit, before=before)
+        yield from page
+        if len(page) < limit:
+            return
+        before, seen = page[-1]["cursor"], seen + len(page)
+
+
+def _array(entries: Iterator[Entry]) -> Iterator[str]:
+    opening = "["
+    for entry in entries:
+        yield f"{opening}\n{json.dumps(entry)}"
+        opening = ","
+    yield "[]\n" if opening == "[" else "\n]\n"
+
+
+def _print(pieces: Iterator[str]) -> None:
+    try:
+        sys.stdout.writelines(pieces)
+        sys.stdout.flush()
+    except BrokenPipeError:  # `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _export(client: Client) -> None:
+    line = b""
+    for line in client.lines("record/export"):
+        sys.stdout.buffer.write(line)
+    if line.strip() != b'{"type":"end"}':
+        fail("the export broke off before its end")
+
+
+def _number(rows: int | None, unknown: str = "?") -> str:
+    return unknown if rows is None else f"{rows:,}"
+
+
+def _line(entry: Entry) -> str:
+    if entry["kind"] == "commit":
+        changed = [each for each in entry["counts"] if each["measured"] != 0 or each["wal"]]
+        what = ", ".join(f"{c['operation']} {_number(c['wal'] or c['measured'])} {c['table']}" for c in changed)
+        what = what or "; ".join(statement["sql"] for statement in entry.get("statements", ()))
+        what = ("MISMATCH " if entry["mismatch"] else "") + what
+    else:
+        details = (entry.get(name) for name in ("action", "event", "state", "sqlstate", "reason", "fetched_by", "sql"))
+        what = " ".join(str(detail) for detail in details if detail)
+    what = " ".join(what.split())
+    fields = (entry["at"][:19] + "Z", f"{entry['id'] or '-':<21}", f"{entry['kind']:<8}", entry["agent"] or "-")
+    return one_line("  ".join((*fields, what if len(what) <= 200 else what[:199] + "…")))
+
+
+def _show(client: Client, id: str, limit: int, as_json: bool) -> None:
+    path = f"record/transactions/{segment(id)}"
+    found = client.get(path)
+    gone = "its row images are no longer kept" in found["obstacles"]
+    diff: Entry = {"total": 0, "rows": []} if gone else client.get(f"{path}/rows", limit=min(limit, PAGE))
+    if as_json:
+        print(json.dumps(found | {"rows": diff["rows"]}))
+        return
+    lines = [f"Transaction {found['id']} by {found['agent']} on {found['database']}, at {found['at']}", ""]
+    lines += [f"  {' '.join(statement['sql'].split())}" for statement in found.get("statements", ())]
+    lines += [f"  and {found['omitted']:,} more"] if found.get("omitted") else []
+    lines += ["", f"{'reported':>10} {'measured':>10} {'WAL':>10}"]
+    for c in found["counts"]:
+        figures = f"{_number(c['reported']):>10} {_number(c['measured']):>10} {_number(c['wal'], '-'):>10}"
+        lines.append(f"{figures}  {c['operation']} {c['table']}{'  MISMATCH' if c['mismatch'] else ''}")
+    lines += ["", *map(_row, diff["rows"])]
+    lines += [f"and {diff['total'] - len(diff['rows']):,} more"] * (diff["total"] > len(diff["rows"]))
+    lines += ["", f"Undo: {found['undo']}", *(f"  {why}" for why in (*found["obstacles"], *found["cautions"]))]
+    _print(one_line(line) + "\n" for line in lines)
+
+
+def _row(row: Entry) -> str:
+    def shown(value: str | None) -> str:
+        return "NULL" if value is None else repr(value[:60])
+
+    before, after = (dict(zip(row["columns"], row[side] or (), strict=False)) for side in ("before", "after"))
+    if before and after:
+        parts = [f"{name}={shown(before[name])}" for name in row["key"] if name not in row["changed"]]
+        parts += [f"{name}: {shown(before[name])} -> {shown(after[name])}" for name in row["changed"]]
+    else:
+        parts = [f"{name}={shown(value)}" for name, value in (before or after).items()]
+    return f"{row['operation']} {row['table']}  {', '.join(parts)}"

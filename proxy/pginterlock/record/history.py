@@ -1,0 +1,221 @@
+"""The record as people read it: entries, whole transactions, and their rows."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import orjson
+from sqlalchemy import Connection, select
+
+from pginterlock.radius.evidence import MASK
+from pginterlock.record import counts, images
+from pginterlock.record.images import Shape
+from pginterlock.record.record import NO_RECORDER, Record
+from pginterlock.sql.facts import Name
+from pginterlock.store import record_entries, record_tables
+from pginterlock.store.record_entries import EntryRow, Search
+from pginterlock.wire import pgoutput
+
+SHOWN_CHARACTERS = 2_000
+# An asynchronous commit reaches the WAL some time after its entry is made.
+_SETTLE_SECONDS = 2.0
+
+Document = dict[str, Any]
+IsSensitive = Callable[[Name, str | None], bool]
+
+
+@dataclass(slots=True)
+class Transaction:
+    """The entries that share one id."""
+
+    id: str
+    commit: Document | None = None
+    images: Document | None = None
+    findings: list[Document] = field(default_factory=list)
+    checked: bool = True
+    kept: bool = False  # its row images are still there
+
+
+@dataclass(frozen=True, slots=True)
+class RowChange:
+    table: str
+    operation: str
+    columns: tuple[str, ...]
+    key: tuple[str, ...]
+    before: list[str | None] | None
+    after: list[str | None] | None
+    changed: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Diff:
+    total: int
+    offset: int
+    rows: list[RowChange]
+
+
+def _time(at: int) -> str:
+    return datetime.fromtimestamp(at / 1e6, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def _flat(entry: Document) -> Document:
+    """The body's fields beside the entry's own."""
+    own = {name: entry[name] for name in ("id", "kind", "agent", "tables", "chain", "seq")}
+    own |= {"at": _time(entry["at"]), "cursor": f"{entry['at']}-{entry['chain']}"}
+    return own | {name: value for name, value in entry["body"].items() if name not in own}
+
+
+def gather(connection: Connection, ids: Sequence[str]) -> dict[str, Transaction]:
+    found: dict[str, Transaction] = {}
+    waiting: set[str] = set()
+    kept: set[str] = set()
+    unchecked, chunks = record_tables.unchecked.c, record_tables.images.c
+    by_id: dict[str, list[EntryRow]] = defaultdict(list)
+    # Entries are read on both sides of `unchecked`, as the recorder may move a transaction on between any two reads.
+    early = {row.id for row in record_entries.about(connection, ids) if row.kind == "images"}
+    for part in (ids[start : start + 500] for start in range(0, len(ids), 500)):
+        waiting.update(connection.scalars(select(unchecked.id).where(unchecked.id.in_(part))))
+        kept.update(connection.scalars(select(chunks.id).where(chunks.id.in_(part), chunks.number == 0)))
+    for row in record_entries.about(connection, ids):
+        by_id[row.id or ""].append(row)
+    for id, rows in by_id.items():
+        each = Transaction(id, checked=id in early and id not in waiting, kept=id in kept)
+        for row in rows:
+            if row.kind == "commit":
+                each.commit = orjson.loads(row.entry)
+            elif row.kind == "images":
+                each.images = orjson.loads(row.entry)
+            elif row.kind in ("mismatch", "incomplete", "undo"):
+                each.findings.append(orjson.loads(row.entry))
+        if each.commit or each.images:
+            found[id] = each
+    return found
+
+
+def summary(record: Record, each: Transaction) -> Document:
+    """`undo` is "available", "pending" (the recorder is behind), "unavailable" (see `obstacles`) or "nothing"."""
+    commit, wal = (entry["body"] if entry else None for entry in (each.commit, each.images))
+    lines = counts.side_by_side(commit or {}, wal["counts"] if wal else None)
+    obstacles, pending = _obstacles(record, each, commit or {}, wal)
+    mismatches = [entry["body"]["reason"] for entry in each.findings if entry["kind"] == "mismatch"]
+    short = [line for line in lines if line.wal is not None and (line.measured or 0) > line.wal and not obstacles]
+    cautions = [
+        f"{line.measured:,} {line.operation}s of {line.table} were measured, and the WAL holds {line.wal:,}, "
+        "as happens when a savepoint is rolled back"
+        for line in short
+    ]
+    state = (
+        "pending" if pending else "unavailable" if obstacles else "available" if wal and wal["chunks"] else "nothing"
+    )
+    entry = each.commit or {**(each.images or {}), "body": {"database": (wal or {}).get("database")}}
+    return _flat(entry) | {
+        "counts": [asdict(line) for line in lines],
+        "mismatch": bool(mismatches) or any(line.mismatch for line in lines),
+        "undo": state,
+        "obstacles": obstacles,
+        "cautions": mismatches + cautions,
+    }
+
+
+def _obstacles(record: Record, each: Transaction, commit: Document, wal: Document | None) -> tuple[list[str], bool]:
+    found = [f"DDL leaves no row images in the WAL: {ddl}" for ddl in counts.definitions_changed(commit)[:5]]
+    truncated = {change["table"] for change in commit.get("changes", ()) if change["operation"] == "truncate"}
+    truncated.update(wal["truncated"] if wal else ())
+    if not truncated and any(statement.get("kind") == "truncate" for statement in commit.get("statements", ())):
+        truncated.add("a table")
+    found += [f"TRUNCATE of {table} leaves no row images in the WAL" for table in sorted(truncated)]
+    if wal:
+        found += [f"{table} has no full before image, as its replica identity is not FULL" for table in wal["partial"]]
+        found += [why for entry in each.findings if entry["kind"] == "incomplete" for why in entry["body"]["reasons"]]
+        found += ["its row images are no longer kept"] if wal["chunks"] and not each.kept else []
+        return found, bool(not each.checked and each.commit and record.marking)
+    status = record.status
+    if not commit.get("changes"):
+        return found, False
+    if not record.marking:
+        return [*found, NO_RECORDER], False
+    if status.database not in (None, commit["database"]):
+        return [*found, f"the recorder reads database {status.database}, not {commit['database']}"], False
+    if each.commit and each.commit["at"] / 1e6 + _SETTLE_SECONDS > status.read_until and not status.in_gap:
+        behind = record.recorder_problem or f"it is {status.lag_bytes:,} bytes behind"
+        return [*found, f"the recorder has not read it yet ({behind})"], True
+    doubt = "its COMMIT was never answered and may have failed, or " if commit.get("in_doubt") else ""
+    return [*found, f"it has no row images: {doubt}it ran before the recorder was set up, or in a gap"], False
+
+
+async def entries(record: Record, search: Search, limit: int) -> list[Document]:
+    """Newest first. A commit comes as its `summary`."""
+
+    def work(connection: Connection) -> list[Document]:
+        rows = record_entries.find(connection, search, limit)
+        whole = gather(connection, [row.id for row in rows if row.kind == "commit" and row.id])
+        return [
+            summary(record, whole[row.id])
+            if row.kind == "commit" and row.id in whole
+            else _flat(orjson.loads(row.entry))
+            for row in rows
+        ]
+
+    return await record.store.read(work, timeout=120)
+
+
+async def transaction(record: Record, id: str) -> Transaction | None:
+    if not (id.isascii() and id.isprintable()):
+        return None
+    id = id.strip().lower()
+    return (await record.store.read(partial(gather, ids=[id]))).get(id)
+
+
+async def chunk(record: Record, each: Transaction, number: int) -> bytes:
+    """Raises ImagesError unless it is the chunk that the transaction's entry names."""
+    assert each.images
+    table = record_tables.images
+    query = select(table.c.data).where(table.c.id == each.id, table.c.number == number)
+    body = each.images["body"]
+    return await record.store.read(lambda connection: images.checked(connection.scalar(query), body, number))
+
+
+def hidden_columns(is_sensitive: IsSensitive, shape: Shape, notes: Document) -> frozenset[str]:
+    names = [Name(shape.schema, shape.name), *(Name(*parent) for parent in notes.get("parents", ()))]
+    return frozenset(column for column in shape.columns if any(is_sensitive(name, column) for name in names))
+
+
+async def diff(record: Record, each: Transaction, is_sensitive: IsSensitive, offset: int = 0, limit: int = 50) -> Diff:
+    """A page of the changes in the order they were made, with sensitive columns masked. Raises ImagesError."""
+    body = each.images["body"] if each.images else {"chunks": []}
+    rows: list[RowChange] = []
+    start = 0
+    for number, (size, _) in enumerate(body["chunks"]):
+        if start + size > offset and len(rows) < limit:
+            skip = max(0, offset - start)
+            wanted = islice(images.changes(await chunk(record, each, number)), skip, skip + limit - len(rows))
+            for shape, change in await asyncio.to_thread(list, wanted):
+                notes = body["notes"][str(shape.oid)]
+                rows.append(_row_change(shape, change, notes, hidden_columns(is_sensitive, shape, notes)))
+        start += size
+    return Diff(start, offset, rows)
+
+
+def _row_change(shape: Shape, change: pgoutput.Change, notes: Document, hidden: frozenset[str]) -> RowChange:
+    def shown(row: pgoutput.Row | None) -> list[str | None] | None:
+        if row is None:
+            return None
+        return [MASK if name in hidden else _value(value) for name, value in zip(shape.columns, row, strict=True)]
+
+    before = change.before if change.whole else None
+    pairs = zip(shape.columns, before, change.after, strict=True) if before and change.after else ()
+    changed = tuple(name for name, old, new in pairs if old != new)
+    operation, key = images.OPERATIONS[change.kind], tuple(notes.get("key", ()))
+    return RowChange(str(shape), operation, shape.columns, key, shown(before), shown(change.after), changed)
+
+
+def _value(value: bytes | None) -> str | None:
+    if value is None:
+        return None
+    text = value[: SHOWN_CHARACTERS * 4 + 4].decode(errors="replace")
+    return text if len(text) <= SHOWN_CHARACTERS else f"{text[:SHOWN_CHARACTERS]}… ({len(value):,} bytes)"

@@ -1,0 +1,197 @@
+"""Reads the WAL for as long as this process holds the lease. Any failure starts it again from what is stored."""
+
+import asyncio
+import hashlib
+import logging
+import time
+from collections import deque
+from contextlib import closing, suppress
+from dataclasses import asdict
+from functools import partial
+
+import orjson
+import psycopg
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from pginterlock.record import counts, coverage, source
+from pginterlock.record.capture import Capture
+from pginterlock.record.chain import Chain
+from pginterlock.record.ledger import Ledger
+from pginterlock.record.status import Reach, Status
+from pginterlock.record.stream import Connect, Stream, StreamError
+from pginterlock.store import record_recorder
+from pginterlock.store.store import Store, StoreError
+from pginterlock.wire import pgoutput
+
+log = logging.getLogger(__name__)
+
+BATCH_SECONDS = 0.2
+REPORT_SECONDS = 1.0
+SURVEY_SECONDS = 5.0
+RETRY_SECONDS = 1.0
+
+
+class Recorder:
+    def __init__(self, store: Store, dsn: str, key: Ed25519PrivateKey, owner: str, connect: Connect) -> None:
+        self._store = store
+        self._dsn = dsn
+        self._key = key
+        self._owner = owner
+        self._connect = connect
+        self._chain = Chain(key)
+        self._reach = Reach()
+        self._surveyed_at = 0.0
+        self._samples: deque[tuple[float, int]] = deque(maxlen=3600)  # the end of the WAL, at moments not yet read to
+
+    async def run(self) -> None:
+        """Returns when another process has taken over."""
+        beating = asyncio.create_task(self._beat())
+        try:
+            with suppress(record_recorder.Deposed):
+                while True:
+                    with suppress(StoreError):  # the store logs it
+                        await self._attempt()
+                    await asyncio.sleep(RETRY_SECONDS)
+        finally:
+            beating.cancel()
+
+    async def _beat(self) -> None:
+        while True:
+            await asyncio.sleep(2 * REPORT_SECONDS)
+            with suppress(StoreError, record_recorder.Deposed):
+                await self._store.run(partial(record_recorder.report, owner=self._owner))
+
+    async def _ledger(self) -> Ledger:
+        if self._chain.unsaved:
+            self._chain = Chain(self._key)  # those entries will be made again, and a chain cannot take any back
+        *_, stored = await self._store.run(record_recorder.look)
+        return Ledger(self._store, self._chain, Status.read(stored), self._owner)
+
+    async def _attempt(self) -> None:
+        ledger = await self._ledger()
+        try:
+            with closing(await asyncio.to_thread(source.connect, self._dsn)) as catalog:
+                catalog.execute("SET statement_timeout = '30s'")
+                await self._follow(ledger, catalog)
+        except (StoreError, record_recorder.Deposed):
+            raise
+        except Exception as error:
+            problem = str(error).strip().partition("\n")[0] or type(error).__name__
+            expected = isinstance(error, StreamError | psycopg.Error | OSError)
+            lag, ledger = ledger.status.lag_bytes, await self._ledger()
+            if problem != ledger.status.problem:
+                log.error("the recorder is down: %s", problem, exc_info=not expected)
+            ledger.status.problem, ledger.status.lag_bytes = problem, lag
+            await ledger.commit()
+
+    async def _follow(self, ledger: Ledger, catalog: source.Connection) -> None:
+        secret = bytes.fromhex(await self._store.run(record_recorder.secret))
+        ledger.status.database = catalog.info.dbname
+        slot = await asyncio.to_thread(source.slot, catalog)
+        ledger.status.encoding = slot.encoding
+        await self._resume(ledger, slot)
+        await self._survey(ledger, catalog)
+        with closing(await Stream.open(self._connect, self._dsn, catalog.info, slot, ledger.durable)) as stream:
+            capture = Capture(ledger, catalog, secret, lambda: stream.confirm(ledger.durable))
+            with closing(capture):
+                log.info("the recorder reads slot %s from %s", slot.name, pgoutput.lsn_text(ledger.durable))
+                ledger.status.problem = None
+                await self._read(stream, capture, ledger, catalog)
+
+    async def _resume(self, ledger: Ledger, slot: source.Slot) -> None:
+        """Notes a gap if the slot no longer begins where the record ends."""
+        status = ledger.status
+        if not slot.exists or slot.lost:
+            cause = f"slot {slot.name} {'has been invalidated' if slot.lost else 'does not exist'}"
+        elif status.source != slot.source:
+            cause = "the database is not the one that was recorded before"
+        elif not slot.confirmed <= status.position <= slot.wal_end:
+            cause = f"slot {slot.name} does not go on from where the record ends"
+        else:
+            cause = None
+        if cause and status.source and not status.in_gap:
+            log.error("the record has a gap: %s", cause)
+            status.gaps, status.in_gap = status.gaps + 1, True
+            ledger.add("gap", {"reason": cause, "position": status.position, "complete_until": status.read_until})
+            await ledger.commit()
+        if not slot.exists or slot.lost:
+            raise StreamError(f"{cause}: run `interlock record setup --apply`")
+        if cause:
+            status.source, status.position = slot.source, slot.confirmed
+            self._samples.clear()
+        if status.in_gap:
+            status.in_gap = False
+            ledger.add("resume", {"position": status.position})
+        status.lag_bytes = max(0, slot.wal_end - status.position)
+        await ledger.commit()
+
+    async def _read(self, stream: Stream, capture: Capture, ledger: Ledger, catalog: source.Connection) -> None:
+        stored_at = reported_at = 0.0
+        checking = True
+        while True:
+            full = False
+            while not full and (body := stream.next()) is not None:
+                if body[0] == pgoutput.WAL_DATA:
+                    full = capture.feed(body[pgoutput.WAL_HEADER :])
+                    continue
+                keepalive = pgoutput.keepalive(body)
+                if capture.spool is None:
+                    capture.position = max(capture.position, keepalive.position)
+                if keepalive.reply:
+                    stream.confirm(ledger.durable)
+            now = time.monotonic()
+            report = now >= reported_at + REPORT_SECONDS
+            if full or report or ((capture.waiting or checking) and now >= stored_at + BATCH_SECONDS):
+                await capture.drain()
+                await self._check(ledger, catalog)
+                checking = not {each["id"] for each in ledger.unchecked}.issubset(ledger.checked)
+                if report:
+                    reported_at = now
+                    await self._take_stock(ledger, catalog)
+                await ledger.commit()
+                # Only now may Postgres forget: confirming an idle position too keeps the slot from holding WAL.
+                stream.confirm(ledger.durable, reply=report)
+                stored_at = time.monotonic()
+            if not full:
+                await stream.wait(BATCH_SECONDS / 2)
+
+    async def _take_stock(self, ledger: Ledger, catalog: source.Connection) -> None:
+        status, asked_at = ledger.status, time.time()
+        wal_end = (await asyncio.to_thread(source.slot, catalog)).wal_end
+        status.lag_bytes = max(0, wal_end - status.position)
+        self._samples.append((asked_at, wal_end))
+        while self._samples and self._samples[0][1] <= status.position:
+            status.read_until = self._samples.popleft()[0]
+        if time.monotonic() >= self._surveyed_at + SURVEY_SECONDS:
+            await self._survey(ledger, catalog)
+
+    async def _survey(self, ledger: Ledger, catalog: source.Connection) -> None:
+        found = await asyncio.to_thread(coverage.survey, catalog)
+        if not found.publication:
+            raise StreamError(f"publication {source.PUBLICATION} does not exist: run `interlock record setup --apply`")
+        self._reach, self._surveyed_at = found.reach(), time.monotonic()
+        stored = {"covered": sorted(self._reach.covered), "uncovered": self._reach.uncovered}
+        digest = hashlib.sha256(orjson.dumps(stored)).hexdigest()
+        if digest != ledger.status.coverage:
+            ledger.coverage, ledger.status.coverage = stored, digest
+
+    async def _check(self, ledger: Ledger, catalog: source.Connection) -> None:
+        """Compares the WAL with what was measured, once the gates' entry is stored too."""
+        due, surveyed = await ledger.due(), False
+        for id, wal, commit in due:
+            ledger.checked.append(id)
+            if commit is None:
+                ledger.mismatch(id, None, "it committed, but the proxy's entry for it was never stored", counts=wal)
+                continue
+            lines = counts.side_by_side(commit["body"], wal)
+            if excess := [asdict(line) for line in lines if line.mismatch]:
+                ledger.mismatch(id, commit["agent"], "the WAL holds more rows than were measured", counts=excess)
+            # Fewer rows are no fault, as a rolled-back savepoint stays counted, unless the table is not covered.
+            short = [line for line in lines if line.measured is None or line.measured > (line.wal or 0)]
+            short = [line for line in short if line.operation in counts.ROW_OPERATIONS]
+            if short and not surveyed:
+                surveyed = True
+                await self._survey(ledger, catalog)
+            reasons = {self._reach.obstacle(line.table, line.operation) for line in short}
+            if found := sorted(filter(None, reasons)):
+                ledger.add("incomplete", {"reasons": found}, id, commit["agent"])

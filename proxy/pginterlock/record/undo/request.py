@@ -1,0 +1,105 @@
+"""The server's part of an undo: choosing the transactions, and handing out their images."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+
+from pginterlock.record import history
+from pginterlock.record.history import Document, IsSensitive, Transaction
+from pginterlock.record.record import Record
+from pginterlock.record.undo.net import CannotUndo
+from pginterlock.record.undo.script import Script
+from pginterlock.store import record_entries
+from pginterlock.store.record_entries import Search
+
+MOST_TRANSACTIONS = 10_000
+MOST_CHANGES_HERE = 20_000  # a larger script is made by `interlock undo`, away from the proxy's own process
+
+
+class NotAllowed(Exception):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Chosen:
+    transaction: Transaction
+    summary: Document
+
+    @property
+    def body(self) -> Document | None:
+        each = self.transaction
+        return each.images["body"] if each.images and each.kept else None
+
+    @property
+    def changes(self) -> int:
+        return sum(rows for rows, _ in self.body["chunks"]) if self.body else 0
+
+
+def may_fetch(record: Record, approver: str) -> bool:
+    allowed = record.settings.undo_approvers
+    return allowed is None or approver in allowed
+
+
+async def by_id(record: Record, id: str) -> list[Chosen]:
+    found = await history.transaction(record, id)
+    return [Chosen(found, history.summary(record, found))] if found else []
+
+
+async def by_agent(record: Record, agent: str, since: float, until: float | None = None) -> list[Chosen]:
+    """Oldest first, in the order in which Postgres committed them."""
+    search = Search(agent=agent, since=since, until=until)
+    rows = await record.store.read(partial(record_entries.find, search=search, limit=MOST_TRANSACTIONS + 1))
+    if len(rows) > MOST_TRANSACTIONS:
+        raise CannotUndo(f"that is over {MOST_TRANSACTIONS:,} transactions. Undo a shorter time first")
+    whole = await record.store.read(partial(history.gather, ids=[row.id for row in rows if row.id]))
+    ordered = sorted(whole.values(), key=lambda each: each.images["body"]["position"] if each.images else 0)
+    return await asyncio.to_thread(lambda: [Chosen(each, history.summary(record, each)) for each in ordered])
+
+
+async def hand_over(record: Record, chosen: list[Chosen], approver: str) -> None:
+    """Call before unmasked values leave: it checks who is asking, and notes that they did."""
+    if not may_fetch(record, approver):
+        raise NotAllowed(f"an undo script holds unmasked values, and record.undo_approvers does not list {approver}")
+    ids = [each.transaction.id for each in chosen]
+    agent = chosen[0].summary["agent"] if chosen else None
+    record.append("undo", agent, {"fetched_by": approver, "transactions": ids}, id=ids[0] if len(ids) == 1 else None)
+    await record.flush()
+
+
+async def chunks(record: Record, chosen: Chosen) -> AsyncIterator[bytes]:
+    for number in range(len(chosen.body["chunks"]) if chosen.body else 0):
+        yield await history.chunk(record, chosen.transaction, number)
+
+
+async def settled(record: Record, id: str, seconds: float) -> list[Chosen]:
+    """`by_id`, having given the recorder that long to reach the transaction."""
+    deadline = time.monotonic() + seconds
+    while (found := await by_id(record, id)) and found[0].summary["undo"] == "pending" and time.monotonic() < deadline:
+        await asyncio.sleep(0.1)
+    return found
+
+
+async def script_text(
+    record: Record,
+    chosen: list[Chosen],
+    *,
+    is_sensitive: IsSensitive | None = None,
+    skip_triggers: bool = False,
+    partial_undo: bool = False,
+) -> str:
+    """Raises CannotUndo or ImagesError. `is_sensitive` masks it for display; without it, call `hand_over` first."""
+    if any(each.summary["undo"] == "pending" for each in chosen):
+        raise CannotUndo("the recorder has not finished with it yet")
+    if sum(each.changes for each in chosen) > MOST_CHANGES_HERE:
+        raise CannotUndo(f"a script for over {MOST_CHANGES_HERE:,} rows is made by `interlock undo`, not by the server")
+    masker = partial(history.hidden_columns, is_sensitive) if is_sensitive else None
+    with closing(Script(skip_triggers, masker)) as script:
+        for each in chosen:
+            script.transaction(each.summary, each.body)
+            async for chunk in chunks(record, each):
+                await asyncio.to_thread(script.chunk, chunk)
+        await asyncio.to_thread(script.finish, partial_undo)
+        return await asyncio.to_thread("".join, script.text())
