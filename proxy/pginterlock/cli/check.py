@@ -1,6 +1,5 @@
 """interlock check: judge SQL without running it."""
 
-import json
 import os
 import sys
 from collections import Counter
@@ -9,8 +8,9 @@ from typing import Annotated
 import typer
 
 from pginterlock.cli.command import fail, new_app
-from pginterlock.cli.policy_options import AsJson, Rules, excerpt, policy_from
-from pginterlock.files.text import MAX_BYTES, FileError, decode, printable, read_text
+from pginterlock.cli.policy_options import EXCERPT, AsJson, Rules, policy_from
+from pginterlock.cli.terminal import one_line, plain, print_json
+from pginterlock.files.text import MAX_BYTES, FileError, decode, read_text
 from pginterlock.policy.script import Finding, check_script, overall, report
 from pginterlock.policy.verdict import Action
 from pginterlock.sql.facts import SqlError
@@ -46,7 +46,7 @@ def check(
         fail(str(FileError(source, line, error.message)))
 
     if as_json:
-        print(json.dumps(report(findings), indent=2))
+        print_json(report(findings))
     else:
         _print(findings)
     for finding in findings:
@@ -72,7 +72,7 @@ def _read(file: str | None, command: str | None) -> tuple[str, str]:
 
 def _print(findings: list[Finding]) -> None:
     for finding in findings:
-        print(f"{finding.verdict.action.value:<5}  line {finding.line}: {excerpt(finding.sql)}")
+        print(f"{finding.verdict.action.value:<5}  line {finding.line}: {one_line(finding.sql, EXCERPT)}")
         notes = [f"{match.action.value} ({match.rule}): {match.message}" for match in finding.verdict.matches]
         for count in finding.details.get("counts", ()):
             rows = "an unknown number of rows" if count["rows"] is None else f"{count['rows']:,} {count['basis']}"
@@ -84,7 +84,7 @@ def _print(findings: list[Finding]) -> None:
         if note := finding.details.get("note"):
             notes.append(note)
         for note in notes:
-            print(f"       {printable(note)}")
+            print(f"       {plain(note)}")
     tally = Counter(finding.verdict.action for finding in findings)
     summary = ", ".join(f"{tally[action]} {action.value}" for action in Action if tally[action]) or "no statements"
     print(f"verdict: {overall(findings).action.value} ({summary})")

@@ -7,7 +7,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from pginterlock.cli.command import fail
-from pginterlock.files.text import printable
+from pginterlock.cli.terminal import plain
 from pginterlock.policy.policy import Policy
 from pginterlock.policy.script import Finding, Script, parse_search_path
 from pginterlock.policy.subject import Change
@@ -50,7 +50,7 @@ def check_in_database(policy: Policy, text: str, dsn: str, agent: str | None, da
     try:
         return asyncio.run(run())
     except (psycopg.Error, BackendError) as error:
-        fail(f"cannot use the database: {printable(' '.join(str(error).split()))}")
+        fail(f"cannot use the database: {plain(' '.join(str(error).split()))}")
 
 
 class _Checker:

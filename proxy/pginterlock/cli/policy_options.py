@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from pginterlock.cli.command import fail
-from pginterlock.files.text import FileError, printable
+from pginterlock.files.text import FileError
 from pginterlock.policy.load import load_policy
 from pginterlock.policy.policy import Policy
 
@@ -20,7 +20,7 @@ Rules = Annotated[
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
-_EXCERPT = 100
+EXCERPT = 100  # characters of a statement in a report
 
 
 def policy_from(paths: Sequence[str] | None) -> Policy:
@@ -28,9 +28,3 @@ def policy_from(paths: Sequence[str] | None) -> Policy:
         return load_policy(paths or ())
     except FileError as error:
         fail(str(error))
-
-
-def excerpt(sql: str) -> str:
-    """One short line that is safe to print."""
-    line = " ".join(sql[: _EXCERPT * 20].split())
-    return printable(line if len(line) <= _EXCERPT else line[: _EXCERPT - 3] + "...")

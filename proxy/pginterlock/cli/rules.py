@@ -1,6 +1,5 @@
 """interlock rules: test rule files, list what is in force, and print the JSON Schemas."""
 
-import json
 import time
 from enum import StrEnum
 from typing import Annotated, Any
@@ -8,8 +7,8 @@ from typing import Annotated, Any
 import typer
 
 from pginterlock.cli.command import new_app
-from pginterlock.cli.policy_options import AsJson, Rules, excerpt, policy_from
-from pginterlock.files.text import printable
+from pginterlock.cli.policy_options import EXCERPT, AsJson, Rules, policy_from
+from pginterlock.cli.terminal import one_line, plain, print_json
 from pginterlock.policy.examples import run_examples
 from pginterlock.policy.schema import RuleFile
 
@@ -30,15 +29,15 @@ def run_tests(paths: Paths = None, rules: Rules = None) -> None:
     outcomes = list(run_examples(policy))
     failures = [outcome for outcome in outcomes if outcome.failure]
     for rule, case, failure in failures:
-        print(printable(f"FAIL {case.place}: rule {rule.id}: {failure}"))
+        print(plain(f"FAIL {case.place}: rule {rule.id}: {failure}"))
         if case.example.sql:
-            print(f"     {excerpt(case.example.sql)}")
+            print(f"     {one_line(case.example.sql, EXCERPT)}")
     for rule in policy.rules:
         if not rule.examples:
-            print(printable(f"note {rule.place}: rule {rule.id} has no examples"))
+            print(plain(f"note {rule.place}: rule {rule.id} has no examples"))
         for exception in rule.exceptions:
             if exception.until is not None and exception.until <= time.time():
-                print(printable(f"note {exception.place}: this exception to {rule.id} has lapsed"))
+                print(plain(f"note {exception.place}: this exception to {rule.id} has lapsed"))
     print(f"{len(outcomes) - len(failures)} passed, {len(failures)} failed")
     raise typer.Exit(1 if failures else 0)
 
@@ -63,13 +62,15 @@ def list_rules(paths: Paths = None, rules: Rules = None, as_json: AsJson = False
     ]
     sensitive = [{"pattern": str(entry), "action": entry.action} for entry in policy.sensitive]
     if as_json:
-        print(json.dumps({"rules": listed, "sensitive": sensitive}, indent=2))
+        print_json({"rules": listed, "sensitive": sensitive})
         return
     width = max((len(rule["id"]) for rule in listed), default=0)
     for rule in listed:
-        print(f"{rule['id']:<{width}}  {rule['action']}  {','.join(rule['gates']):<21}  {excerpt(rule['when'])}")
+        print(
+            f"{rule['id']:<{width}}  {rule['action']}  {','.join(rule['gates']):<21}  {one_line(rule['when'], EXCERPT)}"
+        )
     for entry in sensitive:
-        print(printable(f"sensitive: {entry['pattern']} ({entry['action']})"))
+        print(plain(f"sensitive: {entry['pattern']} ({entry['action']})"))
 
 
 @app.command()
@@ -81,4 +82,4 @@ def schema(which: Annotated[Schema, typer.Argument(help="rules or config.")] = S
         from pginterlock.server.config import Config
 
         generated = Config.model_json_schema()
-    print(json.dumps({"$schema": "https://json-schema.org/draft/2020-12/schema", **generated}, indent=2))
+    print_json({"$schema": "https://json-schema.org/draft/2020-12/schema", **generated})

@@ -42,7 +42,8 @@ def describe(
     guarded = [write for write in writes if not is_spared(named[write.table])]
     alterations = [alteration for alteration in facts.alterations if not alters_temporary(alteration)]
     # A USING expression rewrites the table whatever the catalog would say of the types.
-    harms: set[str] = {"rewrites" if one.harm == "unsure" and one.using else one.harm for one in alterations} - {"none"}
+    harms: set[str] = {"rewrites" if one.harm == "unsure" and one.using else one.harm for one in alterations}
+    harms.discard("none")
     if any(write.operation == "truncate" for write in writes):
         harms.add("loses_data")
 

@@ -25,13 +25,15 @@ class Outcome(NamedTuple):
 
 
 def run_examples(policy: Policy) -> Iterator[Outcome]:
-    """An example tests the file that it is in, so the patterns and exceptions of later files do not disturb it."""
+    in_force = {rule.id for rule in policy.rules}
     for rule in policy.declared:
-        for case in rule.examples if rule.enabled else ():
-            yield Outcome(rule, case, _failure(policy, rule, case))
+        for case in rule.examples:
+            if rule.id in in_force or (rule.enabled and case.example.sensitive):
+                yield Outcome(rule, case, _failure(policy, rule, case))
 
 
 def _failure(policy: Policy, rule: Rule, case: Case) -> str | None:
+    # An example tests the file that it is in, so the exceptions of other files do not disturb it.
     source = case.place.rpartition(":")[0]
     own = tuple(one for one in rule.exceptions if one.place.rpartition(":")[0] == source)
     sensitive = [*map(to_sensitive, case.example.sensitive)] or policy.sensitive

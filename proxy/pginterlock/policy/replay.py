@@ -3,7 +3,7 @@
 from collections import defaultdict, deque
 from dataclasses import dataclass, replace
 
-from pydantic import BaseModel
+from pydantic import AwareDatetime, BaseModel
 
 from pginterlock.policy.policy import Policy
 from pginterlock.policy.script import Script, judge_changes, parse_search_path
@@ -28,7 +28,7 @@ class Commit(BaseModel):
     """The parts of a `commit` entry that rules can speak of."""
 
     id: str
-    at: float  # seconds since the epoch
+    at: AwareDatetime
     agent: str
     database: str
     search_path: str | None = None
@@ -80,13 +80,14 @@ class Replay:
                 verdict |= judge_changes(policy, agent, database, subject, counts, None, widened)
             script.follow(runs)
 
-        while self._charges and self._charges[0][0] <= commit.at - self._window:
+        now = commit.at.timestamp()
+        while self._charges and self._charges[0][0] <= now - self._window:
             _, spender, rows = self._charges.popleft()
             self._spent[spender] -= rows
         rows = sum(change.rows or 0 for change in changes if change.operation != "insert")
         verdict |= policy.judge_measure(agent, database, changes, budget=self._spent[agent] + rows, widened=widened)
         if rows and not verdict.stops:
-            self._charges.append((commit.at, agent, rows))
+            self._charges.append((now, agent, rows))
             self._spent[agent] += rows
         return Replayed(commit, verdict, unread)
 

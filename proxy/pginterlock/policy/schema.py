@@ -79,7 +79,7 @@ class Example(_Strict):
     changes: list[ExampleChange] = []
     budget: int = Field(0, ge=0, description="The agent's budget.rows before this transaction.")
     widened: bool = False
-    sensitive: list[SensitiveItem] = Field([], description="Patterns added for this example alone.")
+    sensitive: list[SensitiveItem] = Field([], description="Patterns for this example, in place of the policy's.")
 
     @model_validator(mode="after")
     def _has_something_to_judge(self) -> "Example":

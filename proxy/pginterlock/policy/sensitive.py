@@ -11,6 +11,7 @@ from pginterlock.policy.patterns import ANY, Pattern
 from pginterlock.policy.tables import NO_GUESS, Table, resolve, through_views
 from pginterlock.sql.catalog import Catalog, Column, Relation
 from pginterlock.sql.facts import Effect, Name, Statement
+from pginterlock.sql.lineage import Source, trace
 
 Treatment = Literal["hold", "mask"]
 
@@ -75,9 +76,6 @@ class Sensitivity:
         if len(whole) == len(near):
             return Touch(whole)
 
-        # Imported here because it loads sqlglot, which a policy with no sensitive column never needs.
-        from pginterlock.sql.lineage import Source, trace
-
         facts = statement.facts
         catalog, tables = self._with_guesses(statement, named, reached, catalog)
         lineage = trace(statement.text, catalog)
@@ -86,7 +84,8 @@ class Sensitivity:
         outputs: tuple[Source | None, ...] = lineage.outputs or ()
         exposed = set(lineage.used | lineage.written)
         if facts.kind not in _MASKABLE or facts.explain_analyze or facts.effect not in (Effect.READ, Effect.WRITE):
-            outputs, exposed = (), exposed | {source for source in outputs if source}
+            exposed.update(filter(None, outputs))
+            outputs = ()
 
         def table_of(name: Name) -> Table:
             return tables.get(name) or Table(name)
