@@ -92,4 +92,7 @@ class Proxy:
         return self.get(f"tickets/{found['id']}")
 
     def approve(self, db, **body):
-        return self.post(f"tickets/{self.ticket(db)['id']}/approve", **body)
+        """Approve the agent's one pending ticket, and return it as the approver saw it."""
+        ticket = self.ticket(db)
+        self.post(f"tickets/{ticket['id']}/approve", **body)
+        return ticket

@@ -51,6 +51,8 @@ class Dispatch:
         self._skipping |= self._link.skipping
         if self._skipping and kind != _SYNC:
             return
+        if kind != _SYNC:
+            self._runner.release_tag()
         self._runner.in_hand = None
         self.busy = True
         is_query = (message[1] if kind == TOO_LARGE else kind) in b"QF"
@@ -68,7 +70,7 @@ class Dispatch:
             await self._stop(error, in_query=is_query)
             self._skipping = not is_query
         if is_query or kind == _SYNC:
-            await self._end_unit()
+            await self._end_unit(is_query=is_query)
         self.busy = False
 
     async def _route(self, message: bytes) -> None:
@@ -101,13 +103,12 @@ class Dispatch:
             case frontend.FunctionCall():
                 await simple.function_call(self._runner, message, decoded, self._functions)
 
-    async def _end_unit(self) -> None:
+    async def _end_unit(self, *, is_query: bool) -> None:
         runner, transactions, link = self._runner, self._transactions, self._link
         try:
             if transactions.current and not transactions.current.explicit:
                 await (transactions.roll_back() if link.status == FAILED or link.skipping else transactions.commit())
-                if runner.kept_tag:
-                    self._line.client.write(runner.kept_tag)
+                runner.release_tag()
             elif link.unsynced:
                 await self._line.sync()
             if link.status == IDLE:
@@ -115,9 +116,10 @@ class Dispatch:
                 runner.names.portals.clear()
             await runner.ready()
         except _ERRORS as error:
+            if not is_query and not isinstance(error, Refusal):
+                runner.release_tag()  # in a batch, Postgres completes the statement before its commit fails
             await self._stop(error, in_query=False)
         self._skipping = transactions.committed_in_unit = self._line.cancelled = False
-        runner.kept_tag = None
         self._line.environment.report()
         self._line.client.send(_READY[link.status])
 

@@ -35,7 +35,9 @@ class Runner:
         self.transactions = Transactions(line, gates, agent, guard.settings, self.names.portals.clear)
         self.in_hand: Entry | None = None  # the statement that an error would be about
         self.offset = 0  # and where it starts in its Query
-        self.kept_tag: bytes | None = None  # a CommandComplete that waits for the proxy's COMMIT
+        # A CommandComplete that waits for the proxy's COMMIT, so that a refusal there is the statement's own error.
+        # psql would print `DELETE 500` before it, and psycopg cannot leave a pipeline whose Sync fails.
+        self.kept_tag: bytes | None = None
         self._agent = agent
         self._link = line.link
         self._environment = line.environment
@@ -54,6 +56,11 @@ class Runner:
                 raise
             self.gates.text.forget_scope()
             self.gates.text.codec = self._environment.codec
+
+    def release_tag(self) -> None:
+        if self.kept_tag:
+            self.line.client.write(self.kept_tag)
+            self.kept_tag = None
 
     async def parse(self, raw: bytes) -> list[Statement]:
         try:
@@ -125,7 +132,7 @@ class Runner:
             transaction.statements += 1
             transaction.measured |= not judgement.plain
             transaction.blind |= not self._environment.counting and judgement.needs is not Needs.NOTHING
-            watch.keep_tag = outgoing.simple and outgoing.last and not transaction.explicit
+            watch.keep_tag = outgoing.last and not transaction.explicit
         admission = await self.gates.admit(judged, bound, transaction)
         if not judgement.plain:
             await self._prepare_reply(judged, watch)

@@ -139,8 +139,8 @@ class MeasureGate:
             tables=tables,
             digests=transaction.transcript.digests(),
             describe=lambda: self._describe(transaction, counts),
-            subject="transaction" if transaction.explicit else "statement",
-            unit="transaction" if transaction.explicit else "statement",
+            subject=transaction.unit,
+            unit=transaction.unit,
         )
         ticket = await self._hold.clear(question, await self._text.scope())
         transaction.spent.append(Spent(ticket, refundable=True))

@@ -139,7 +139,7 @@ class Gates:
             describe=lambda: self._describe(admission, transaction),
             # How many rows match a filter on a secret says something about the secret.
             subject=None if subject.touches_sensitive else entry.judged.judgement.facts.kind.upper(),
-            unit="transaction" if transaction and transaction.explicit else "statement",
+            unit=transaction.unit if transaction else "statement",
         )
         admission.ticket = await self._hold.clear(question, await self.text.scope())
         if transaction:

@@ -19,15 +19,20 @@ from pginterlock.gates.judged import (
 )
 from pginterlock.gates.memory import KEY_SIZE, View
 from pginterlock.gates.port import Port, Scope
+from pginterlock.gates.refusal import Refusal
 from pginterlock.policy.verdict import ALLOW, Action
 from pginterlock.radius.alter import settle
 from pginterlock.radius.catalog import look_up
 from pginterlock.radius.estimate import bounded
 from pginterlock.sql.catalog import Catalog
-from pginterlock.sql.facts import Effect, Facts, Statement
+from pginterlock.sql.facts import Effect, Facts, Name, Statement
 from pginterlock.sql.shape import read_key
 
 _SCOPE = "SELECT CURRENT_USER, pg_catalog.current_schemas(false), pg_catalog.pg_my_temp_schema()"
+_EXISTS = """
+SELECT pg_catalog.to_regclass(pg_catalog.concat_ws('.', pg_catalog.quote_ident($1), pg_catalog.quote_ident($2)))
+    IS NOT NULL
+"""
 _NO_CATALOG = Catalog()
 
 
@@ -118,10 +123,19 @@ class TextGate:
                 view = await self._resolved_view()
         generation = self._memory.generation
         catalog = await look_up(self._port, *names)
-        if any(table not in catalog.named for table in facts.tables):
+        if missing := [table for table in facts.tables if table not in catalog.named]:
             self._memory.generation += 1  # someone may create it at any moment, so nothing about it is kept
+            if self._private and self._guard.policy.sensitive and not self._guard.settings.observe:
+                await self._refuse_if_newer_than_snapshot(missing)
         self._memory.keep(view.catalogs, names, catalog, generation, self._guard.policy.expires)
         return catalog
+
+    async def _refuse_if_newer_than_snapshot(self, missing: list[Name]) -> None:
+        """The backend would find such a view, though the transaction's snapshot hides what it reads."""
+        for name in missing:
+            if await self._port.ask(_EXISTS, name.schema, name.name) == [("t",)]:
+                reason = f"{name} is newer than this transaction's snapshot, so it cannot be checked"
+                raise Refusal("40001", reason, "Send the same transaction again.")
 
     def assess(self, statement: Statement, found: Catalog | None) -> Judgement:
         policy, facts, catalog = self._guard.policy, statement.facts, found or _NO_CATALOG

@@ -47,3 +47,8 @@ class Transaction:
     # Set by Measure, for the record.
     changes: dict[Key, int | None] = field(default_factory=dict)
     record_id: str | None = None
+
+    @property
+    def unit(self) -> str:
+        """What the agent knows it as."""
+        return "transaction" if self.explicit else "statement" if self.statements <= 1 else "batch"

@@ -1,0 +1,129 @@
+"""Sensitive tables and columns are found however they are reached, and stay out of tickets, errors and the record."""
+
+import json
+
+import psycopg
+import pytest
+
+from tests.support.agent import held, refused, transaction
+
+POLICY = """
+sensitive:
+  - billing.*
+  - public.users.password_hash
+  - {pattern: public.users.ssn, action: mask}
+  - {pattern: public.users.born, action: mask}
+"""
+SCHEMA = """
+CREATE SCHEMA billing;
+CREATE TABLE billing.cards AS SELECT 1 AS id, '4111-secret' AS number;
+CREATE TABLE public.cards (id int);
+CREATE VIEW wallet AS SELECT * FROM billing.cards;
+CREATE TABLE users (id int PRIMARY KEY, name text NOT NULL, password_hash text, ssn text, born date);
+INSERT INTO users SELECT n, 'user ' || n, 'hash-secret', 'ssn-secret', '1990-01-01' FROM generate_series(1, 200) n;
+CREATE VIEW people AS SELECT id, name, password_hash AS pw, ssn AS number FROM users
+"""
+
+
+@pytest.fixture
+def proxy(shared_proxy):
+    return shared_proxy(rules=POLICY)
+
+
+@pytest.fixture
+def agent(proxy, db):
+    db.run(SCHEMA)
+    with proxy.connect(db) as connection:
+        yield connection
+
+
+def test_every_route_to_a_secret_is_held(agent):
+    for sql in [
+        "SELECT * FROM billing.cards",
+        "TABLE wallet",
+        "SELECT * FROM users",
+        "SELECT pw FROM people",
+        "SELECT to_jsonb(u) FROM users u",
+        "SELECT id FROM users WHERE password_hash LIKE 'h%'",
+        "SELECT upper(ssn) FROM users",
+        "COPY users (ssn) TO STDOUT",
+        "SELECT 1; SELECT number FROM billing.cards",
+        "BEGIN; DECLARE c CURSOR FOR SELECT ssn FROM users",
+        "PREPARE p AS SELECT password_hash FROM users; EXECUTE p",
+    ]:
+        held(agent, sql)
+    assert agent.execute("SELECT name FROM people WHERE id = 1").fetchone() == ("user 1",)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "SET search_path = billing",
+        "BEGIN; SET LOCAL search_path = billing",
+        "SELECT set_config('search_' || 'path', 'billing', false)",
+        "SET search_path = billing; COMMIT; BEGIN; SET search_path = public; TABLE cards; ROLLBACK",
+    ],
+)
+@pytest.mark.parametrize("prepare", [False, True])
+def test_a_remembered_read_is_judged_again_when_the_search_path_changes(agent, change, prepare):
+    for _ in range(3):
+        assert agent.execute("SELECT id FROM cards", prepare=prepare).fetchall() == []
+    agent.execute(change)
+    refused(agent, "SELECT id FROM cards", sqlstate="55000", prepare=prepare)
+
+
+def test_a_view_redefined_through_the_proxy_is_seen_at_once(agent, proxy, db):
+    db.run("CREATE VIEW shifting AS SELECT name AS value FROM users")
+    redefine = transaction("CREATE OR REPLACE VIEW shifting AS SELECT password_hash AS value FROM users")
+    held(agent, redefine)
+    proxy.approve(db)
+    with proxy.connect(db) as reader:
+        assert reader.execute("SELECT value FROM shifting").fetchone() == ("user 1",)
+        agent.execute(redefine)
+        held(reader, "SELECT value FROM shifting")
+
+
+def test_a_view_newer_than_the_snapshot_is_not_taken_on_trust(agent, db):
+    agent.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+    db.run("CREATE VIEW fresh AS SELECT password_hash FROM users")
+    refused(agent, "TABLE fresh", sqlstate="40001")
+
+
+def test_an_approved_read_is_not_given_back_by_a_rollback(agent, proxy, db):
+    held(agent, "BEGIN; SELECT number FROM wallet")
+    proxy.approve(db)
+    agent.execute("BEGIN")
+    assert agent.execute("SELECT number FROM wallet").fetchone() == ("4111-secret",)
+    agent.execute("ROLLBACK")
+    held(agent, "SELECT number FROM wallet")
+
+
+@pytest.mark.parametrize("options", [{}, {"binary": True}, {"prepare": True}])
+def test_a_masked_column_comes_back_masked(agent, options):
+    for _ in range(2):
+        row = agent.execute("SELECT name, ssn, born FROM users WHERE id = 1", **options).fetchone()
+        assert row == ("user 1", "********", None)
+        assert agent.execute("SELECT number, id FROM people WHERE id = 2", **options).fetchone() == ("********", 2)
+    agent.execute("PREPARE p (int) AS SELECT ssn FROM users WHERE id = $1")
+    assert agent.execute("EXECUTE p (1)", **options).fetchone() == ("********",)
+
+
+def test_an_error_does_not_quote_the_row(agent):
+    with pytest.raises(psycopg.errors.NotNullViolation) as caught:
+        agent.execute(transaction("UPDATE users SET name = NULL WHERE id = 1"))
+    assert "secret" not in str(caught.value)
+
+
+def test_tickets_and_the_record_hold_no_secret(agent, proxy, db):
+    sql = "UPDATE users SET password_hash = %s, name = 'renamed' WHERE password_hash = 'hash-secret'"
+    agent.execute("BEGIN")
+    assert "200" not in held(agent, sql, ["new-secret"]).split("):")[1]
+    agent.execute("ROLLBACK")
+    ticket = proxy.approve(db)
+    with agent.transaction():
+        agent.execute(sql, ["new-secret"])
+    assert db.run("SELECT DISTINCT password_hash FROM users") == [("new-secret",)]
+    assert ticket["evidence"]["previews"][0]["before"][0][:3] == ["1", "user 1", "********"]
+    logged = proxy.cli("log", "--all", "--json", "--agent", db.name).stdout
+    assert "renamed" in logged
+    assert "secret" not in json.dumps(ticket) + logged + proxy.log.read_text()

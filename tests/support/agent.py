@@ -1,0 +1,48 @@
+"""What tests say to the proxy as an agent, and the shop that they say it about."""
+
+import contextlib
+from concurrent.futures import ThreadPoolExecutor
+
+import psycopg
+import pytest
+
+SHOP = """
+CREATE TABLE customers (id int PRIMARY KEY, name text, org text);
+CREATE TABLE orders (id int PRIMARY KEY, customer int REFERENCES customers ON DELETE CASCADE, paid bool, note text);
+CREATE INDEX ON orders (customer);
+INSERT INTO customers SELECT n, 'customer ' || n, 'org ' || n % 5 FROM generate_series(1, 50) n;
+INSERT INTO orders SELECT n, CASE WHEN n <= 500 THEN 1 ELSE 2 + n % 49 END, false, 'order ' || n
+    FROM generate_series(1, 2000) n;
+ANALYZE customers, orders;
+"""
+
+
+def refused(connection, sql, values=None, *, sqlstate, **options):
+    """Send SQL that must fail, and return the error's primary message."""
+    with pytest.raises(psycopg.Error) as caught:
+        connection.execute(sql, values, **options)
+    assert caught.value.sqlstate == sqlstate, caught.value
+    return caught.value.diag.message_primary
+
+
+def held(connection, sql, values=None):
+    return refused(connection, sql, values, sqlstate="55000")
+
+
+def transaction(*statements):
+    return f"BEGIN; {'; '.join(statements)}; COMMIT"
+
+
+def counts(ticket):
+    return {(c["table"], c["operation"]): (c["rows"], c["basis"]) for c in ticket["evidence"]["counts"]}
+
+
+def rules(ticket):
+    return {match["rule"] for match in ticket["matches"]}
+
+
+@contextlib.contextmanager
+def meanwhile(function, *arguments, **options):
+    """Run something that will block, and yield its future."""
+    with ThreadPoolExecutor(1) as pool:
+        yield pool.submit(function, *arguments, **options)
