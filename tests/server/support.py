@@ -137,3 +137,8 @@ def cancelled_sleep(db, connection):
 
 def is_sleeping(db):
     return db.value("SELECT count(*) FROM pg_stat_activity WHERE datname = %s AND wait_event = 'PgSleep'", [db.name])
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0

@@ -1,5 +1,6 @@
 import codecs
 import socket
+from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
@@ -7,7 +8,8 @@ from typer.testing import CliRunner
 from pginterlock.cli.serve import app
 from pginterlock.files.text import FileError
 from pginterlock.policy.load import load_policy
-from pginterlock.server.config import Config
+from pginterlock.server.config import AgentConfig, Config, LimitsConfig
+from pginterlock.server.metrics import FAMILIES
 from pginterlock.server.plan import load_plan
 from tests.server.support import certificate
 
@@ -179,3 +181,11 @@ def test_a_port_in_use_is_named(tmp_path):
         result = CliRunner().invoke(app, [*flags, "--listen", "127.0.0.1:0", "--admin", place])
     assert result.exit_code == 2
     assert result.stderr == f"interlock: cannot listen on {place}: the port is in use. Choose another with --admin\n"
+
+
+def test_the_docs_name_every_key_and_metric():
+    docs = Path(__file__).parents[2] / "docs"
+    text = (docs / "configuration.md").read_text() + (docs / "login.md").read_text()
+    names = [*Config.model_fields, *AgentConfig.model_fields, *LimitsConfig.model_fields]
+    names += [name + "_total" * (family.kind == "counter") for name, family in FAMILIES.items()]
+    assert [name for name in names if f"| `{name}` |" not in text] == []

@@ -8,6 +8,8 @@ import pytest
 from pginterlock.wire import auth, backend, frontend, startup
 from tests.server.support import Raw, cancel, cancelled_sleep, is_sleeping, logged, metric
 
+NO_RULES = {"rules": "rules: []", "extend": False}
+
 
 def test_postgres_checks_the_password(proxy, db):
     before = metric(proxy, "login_failures_total", reason="password")
@@ -116,7 +118,7 @@ def test_clients_that_never_log_in_are_dropped_and_an_absent_upstream_is_an_erro
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         upstream = f"postgresql://127.0.0.1:{deaf.getsockname()[1]}/postgres"
-        proxy = own_proxy(upstream=upstream, login_timeout="2s", limits={"logins": 2}, mode="observe")
+        proxy = own_proxy(upstream=upstream, login_timeout="2s", limits={"logins": 2}, mode="observe", **NO_RULES)
         with Raw(proxy.port) as oldest, Raw(proxy.port) as silent:
             for raw in (oldest, silent):
                 raw.socket.sendall(startup.SSLRequest().encode())

@@ -23,7 +23,8 @@ async def attach(connection: socket.socket, certificate: Certificate | None) -> 
     except BaseException:
         connection.close()
         raise
-    _, client = await asyncio.get_running_loop().connect_accepted_socket(Channel, connection, ssl=context)
+    client = Channel()  # with TLS, uvloop returns its own protocol in place of this one
+    await asyncio.get_running_loop().connect_accepted_socket(lambda: client, connection, ssl=context)
     return client
 
 
