@@ -136,6 +136,11 @@ def test_a_torn_csv_record_costs_only_itself(triage, log):
     assert (totals(report), report["unparsed_lines"]) == ([("SELECT $1", 2, 8, 4)], 1)
 
 
+def test_csv_records_may_end_in_cr_while_their_fields_hold_lf(triage, log):
+    record = csvlog("duration: 4.0 ms  statement: SELECT a\nFROM t")[:-1] + "\r"
+    assert totals(triage("query-families", log(2 * record))) == [("SELECT a FROM t", 2, 8, 4)]
+
+
 def test_syslog_chunks_are_joined(triage, log):
     head = "Mar  4 10:11:12 db1 postgres[41]: "
     text = f"{head}[5-1] web@store LOG:  duration: 4.0 ms  statement: SELECT a\n{head}[5-2] #011FROM t\n"

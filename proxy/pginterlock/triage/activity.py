@@ -79,6 +79,10 @@ def _chain_finding(query: str, chain: Json) -> Finding:
     else:
         cause = "They go on when its transaction ends. Ending a waiter does not free the lock."
     inferred = f"Pid {root['pid']} is at the head of a lock chain, with {chain['waiting']} waiting behind it. {cause}"
+    longest = max((waiter["lock_wait_seconds"] or 0 for waiter in chain["waiters"]), default=0)
+    if longest < 1 and state == "active" and not chain["cycle"]:
+        inferred += " Nobody has waited a second, so this may be ordinary contention."
+        return Finding("lock-chain", "info", [Measured(query, chain)], inferred)
     return Finding("lock-chain", "warning", [Measured(query, chain)], inferred)
 
 

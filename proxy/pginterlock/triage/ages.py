@@ -49,7 +49,7 @@ def judge(kind: str, age: int, second: int | None, limit: int) -> tuple[Severity
     if second is None:
         return level, None, f"{inferred} No second source could be read to confirm this."
     if abs(age - second) <= max(limit // 4, age // 10):
-        return level, True, f"{inferred} The control file agrees ({second:,} at the last checkpoint)."
+        return level, True, f"{inferred} The control file, as of the last checkpoint, is near: {second:,}."
     inferred = (
         f"The catalog gives the oldest {kind} an age of {age:,}, but the control file gave {second:,} at the last "
         "checkpoint. Measure again after the next checkpoint before acting on either."

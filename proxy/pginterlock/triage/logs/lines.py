@@ -5,6 +5,7 @@ import codecs
 import gzip
 import io
 import lzma
+import re
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -18,6 +19,7 @@ Progress = Callable[[Path, int, int], None]  # the file, the bytes read, its siz
 
 _PROGRESS_EVERY = 4 * 1024 * 1024
 _OPENERS: dict[bytes, Callable[[IO[bytes]], Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
+_BEFORE_TIME = re.compile(rb'([\r\n])"?\d{4}-\d\d-\d\d ')
 _UNSUPPORTED = {b"\x28\xb5\x2f\xfd": "zstd", b"\x04\x22\x4d\x18": "lz4", b"PK\x03\x04": "zip"}
 
 
@@ -90,7 +92,8 @@ class Lines:
         head = stream.peek(4096)[:4096]
         encoding = _encoding(head)
         # Postgres indents only after LF, so a lone CR inside a statement must not start a line.
-        newline = "\r" if b"\r" in head and b"\n" not in head else "\n"
+        endings = set(_BEFORE_TIME.findall(head)) or {ending for ending in (b"\r", b"\n") if ending in head}
+        newline = "\r" if endings == {b"\r"} else "\n"
         return io.TextIOWrapper(stream, encoding, "interlock-1252" if encoding == "utf-8-sig" else "replace", newline)
 
     def _read(self, text: io.TextIOWrapper, raw: io.BufferedReader) -> Iterator[str]:
