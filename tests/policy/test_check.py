@@ -65,6 +65,16 @@ def test_sql_cannot_steer_the_terminal():
     assert "hold (no-where): " in output
 
 
+def test_the_report_shows_the_statement_and_not_its_heading():
+    output = run("-c", "-- Tidy up.\n/* All\nof it. */\nDROP TABLE t").stdout
+    assert output.startswith("hold   line 4: DROP TABLE t\n")
+
+
+def test_an_ascii_terminal_gets_escapes():
+    result = CliRunner(charset="ascii").invoke(app, ["-c", "TABLE café"], catch_exceptions=False)
+    assert "TABLE caf\\xe9" in result.stdout
+
+
 def test_execute_is_judged_as_what_was_last_prepared():
     script = (
         "PREPARE s AS SELECT 1; EXECUTE s; DEALLOCATE ALL; PREPARE s AS DELETE FROM t; EXPLAIN EXECUTE s; EXECUTE s"

@@ -72,7 +72,7 @@ def _read(file: str | None, command: str | None) -> tuple[str, str]:
 
 def _print(findings: list[Finding]) -> None:
     for finding in findings:
-        print(f"{finding.verdict.action.value:<5}  line {finding.line}: {one_line(finding.sql, EXCERPT)}")
+        print(f"{finding.verdict.action.value:<5}  line {finding.line}: {one_line(finding.code, EXCERPT)}")
         notes = [f"{match.action.value} ({match.rule}): {match.message}" for match in finding.verdict.matches]
         for count in finding.details.get("counts", ()):
             rows = "an unknown number of rows" if count["rows"] is None else f"{count['rows']:,} {count['basis']}"

@@ -1,5 +1,7 @@
 """The `--rules` option, for the commands that judge without a proxy."""
 
+import io
+import sys
 from collections.abc import Sequence
 from typing import Annotated
 
@@ -24,6 +26,9 @@ EXCERPT = 100  # characters of a statement in a report
 
 
 def policy_from(paths: Sequence[str] | None) -> Policy:
+    # The report that follows quotes rules and SQL, which an ASCII locale must not turn into a crash.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return load_policy(paths or ())
     except FileError as error:

@@ -5,7 +5,8 @@ which stands for an unknown count. Errors are raised, since cel-python's `filter
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from functools import lru_cache
 from typing import Any
 
 from celpy import celtypes
@@ -14,6 +15,7 @@ from celpy.evaluation import CELEvalError, base_functions
 from pginterlock.policy.fields import FIELDS, UNKNOWN_ROWS, Spellings
 
 TRUE, FALSE = celtypes.BoolType(True), celtypes.BoolType(False)
+_BOOLS = (celtypes.BoolType, bool)
 
 
 class Spelled(celtypes.StringType):  # type: ignore[misc]
@@ -52,7 +54,8 @@ _CONVERSIONS: dict[str, Callable[[Any], object]] = {
 }
 
 
-def to_cel(field: str, value: object) -> object:
+@lru_cache(maxsize=256)  # the rules of one judgement convert the same values in turn
+def to_cel(field: str, value: Hashable) -> object:
     return _CONVERSIONS[FIELDS[field].type](value)
 
 
@@ -65,7 +68,7 @@ def _sound(value: Any) -> Any:
 def _number(value: Any) -> int | float | None:
     if isinstance(value, float):
         return float(value)
-    return int(value) if isinstance(value, int) and not isinstance(value, celtypes.BoolType | bool) else None
+    return int(value) if isinstance(value, int) and not isinstance(value, _BOOLS) else None
 
 
 def _comparison(symbol: str, compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
@@ -91,7 +94,7 @@ def _arithmetic(symbol: str, combine: Callable[[Any, Any], Any]) -> Callable[[An
 
 def _logical(decisive: bool) -> Callable[[Any, Any], Any]:
     def apply(left: Any, right: Any) -> Any:
-        known = [bool(side) for side in (left, right) if isinstance(side, celtypes.BoolType | bool)]
+        known = [bool(side) for side in (left, right) if isinstance(side, _BOOLS)]
         if decisive in known:
             return TRUE if decisive else FALSE
         if len(known) < 2:

@@ -15,6 +15,7 @@ from pginterlock.sql.script import read_script
 from pginterlock.sql.statements import analyze, inline_execute
 
 _SCHEMA_NAME = re.compile(r'"((?:[^"]|"")*)"|([^\s,]+)')
+_LEADING_COMMENTS = re.compile(r"(?:\s++|--[^\n]*+|/\*(?:(?!/\*).)*?\*/)*+", re.DOTALL)
 _DROPS_AT_COMMIT = re.compile(r"\bcommit\s+drop\b", re.IGNORECASE)
 
 
@@ -26,6 +27,11 @@ class Finding:
     tables: tuple[str, ...] = ()
     masked: bool = False  # some of its result columns come back masked
     details: dict[str, Any] = field(default_factory=dict)  # what a database adds
+
+    @property
+    def code(self) -> str:
+        """The statement without the comments that lead up to it."""
+        return _LEADING_COMMENTS.sub("", self.sql, count=1)
 
     def document(self) -> dict[str, Any]:
         matches = self.verdict.matches
@@ -121,7 +127,9 @@ class Script:
         # A script's statements come in order, so lines are counted once.
         self._line += self._text.count("\n", self._offset, statement.offset)
         self._offset = max(self._offset, statement.offset)
-        return Finding(statement.text, self._line, verdict, subject.tables, subject.masks is not None)
+        finding = Finding(statement.text, self._line, verdict, subject.tables, subject.masks is not None)
+        finding.line += finding.sql.count("\n") - finding.code.count("\n")
+        return finding
 
     def _measure(self, changes: Sequence[Change]) -> Verdict:
         """A rule about the transaction's totals is reported once, at the statement that takes them over its limit."""
