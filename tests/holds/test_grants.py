@@ -5,6 +5,7 @@ import pytest
 from pginterlock.holds.duration import format_duration, parse_duration
 from pginterlock.holds.errors import Conflict, Invalid
 from pginterlock.holds.scope import includes, normal_table, split_tables
+from pginterlock.holds.settings import HoldSettings
 from pginterlock.store import tables
 from tests.support.desks import DBA, MANY_ROWS, NEEDS_DBA, NEEDS_TWO, ONCALL, SECOND, sqlite_only
 
@@ -98,6 +99,9 @@ def test_lengths_of_time():
         172800,
     ]
     assert [format_duration(seconds) for seconds in (-1, 59.6, 3605, 7500)] == ["0s", "1m", "1h", "2h 5m"]
+    assert [HoldSettings(approval_ttl=given).approval_ttl for given in (90, "90", "1.5m")] == [90] * 3
+    with pytest.raises(ValueError, match="like 90s, 15m"):
+        HoldSettings(approval_ttl=True)
     for text in ("15", "", "-5m", "5ms", "1 month", "m"):
         with pytest.raises(ValueError, match="like 90s, 15m"):
             parse_duration(text)

@@ -113,7 +113,8 @@ async def test_a_failure_is_logged_without_the_url_and_no_redirect_is_followed(r
 
 def test_a_bad_target_is_refused_without_showing_it(location):
     good = "https://hooks.example/SECRET"
-    for fields in ({}, {"webhook": "ftp://SECRET"}, {"webhook": good, "slack": good}, {"slack": good, "secret": "x"}):
+    faults = [{}, {"webhook": "ftp://SECRET"}, {"webhook": good, "slack": good}, {"slack": good, "secret": "x"}]
+    for fields in (*faults, {"webhook": good, "secret": None}):
         with pytest.raises(ValidationError) as raised:
             NotifyTarget(**fields)
         assert "SECRET" not in str(raised.value)

@@ -82,6 +82,24 @@ async def test_the_folder_and_its_files_are_private(site):
     assert {stat.S_IMODE(path.stat().st_mode) for path in folder.iterdir()} == {0o600}
 
 
+@sqlite_only
+async def test_a_folder_that_holds_other_things_keeps_its_mode(site):
+    folder = Path(site.location)
+    (folder / "project").mkdir(parents=True)
+    folder.chmod(0o755)
+    await site.store()
+    assert [stat.S_IMODE(path.stat().st_mode) for path in (folder, folder / engines.FILE_NAME)] == [0o755, 0o600]
+
+
+@sqlite_only
+async def test_the_health_check_reaches_the_disk_and_changes_nothing(site):
+    store, log = await site.store(), Path(site.location, f"{engines.FILE_NAME}-wal")
+    size = log.stat().st_size
+    assert await store.healthy()
+    assert log.stat().st_size > size
+    assert await site.rows(text(f"SELECT * FROM {migrate.VERSION_TABLE}")) == [(migrate.revisions()[-1],)]
+
+
 def test_processes_that_start_together_migrate_once_and_later_ones_skip_alembic(location):
     program = (
         "import asyncio, sys; from pginterlock.store.store import Store; print('ready', flush=True); input()\n"

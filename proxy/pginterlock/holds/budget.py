@@ -3,30 +3,26 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 from sqlalchemy import Connection, bindparam, delete, func, select, update
 
-from pginterlock.store.dialect import serialize, upsert
+from pginterlock.store.dialect import fixed_upsert, serialize
 from pginterlock.store.store import Store, StoreError
 from pginterlock.store.tables import budget
 
 MOST_ROWS = 10**15  # keeps a sum within a bigint
 _RECENT = (budget.c.agent == bindparam("who")) & (budget.c.second >= bindparam("oldest"))
 _TOTAL = select(func.coalesce(func.sum(budget.c.rows), 0)).where(_RECENT)
+_SET = fixed_upsert(budget, '"rows" = excluded."rows"')
+_ADD = fixed_upsert(budget, '"rows" = budget."rows" + excluded."rows"')
 
 Runner = Callable[[Callable[[Connection], dict[str, int]]], Awaitable[dict[str, int]]]
 
 
 def prune(connection: Connection, window: float) -> None:
     connection.execute(delete(budget).where(budget.c.second < int(time.time() - window)))
-
-
-def _put(connection: Connection, rows: Sequence[dict[str, object]], *, add: bool) -> None:
-    added = upsert(connection, budget)
-    value = budget.c.rows + added.excluded.rows if add else added.excluded.rows
-    connection.execute(added.on_conflict_do_update(index_elements=["agent", "second"], set_={"rows": value}), rows)
 
 
 class LocalBudget:
@@ -83,7 +79,7 @@ class LocalBudget:
         unsaved, self._unsaved = self._unsaved, {}
         if rows := [{"agent": agent, "second": second, "rows": n} for (agent, second), n in unsaved.items()]:
             try:
-                await self._store.run(lambda connection: _put(connection, rows, add=False))
+                await self._store.run(lambda connection: connection.execute(_SET, rows).close())
             except StoreError:
                 self._unsaved = unsaved | self._unsaved
                 raise
@@ -139,7 +135,7 @@ class SharedBudget:
         oldest = int(now - self._window)
         before = {agent: int(connection.scalar(_TOTAL, {"who": agent, "oldest": oldest}) or 0) for agent in sums}
         if rows := [{"agent": agent, "second": int(now), "rows": n} for agent, n in sums.items() if n]:
-            _put(connection, rows, add=True)
+            connection.execute(_ADD, rows)
         return before
 
     async def refund(self, agent: str, rows: int) -> None:

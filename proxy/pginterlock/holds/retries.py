@@ -3,10 +3,10 @@
 import time
 from dataclasses import dataclass
 
-from sqlalchemy import ColumnElement, Connection, Table, case, delete, insert, literal, select
+from sqlalchemy import ColumnElement, Connection, Table, bindparam, delete, insert, literal, select
 
 from pginterlock.radius.evidence import Step
-from pginterlock.store.dialect import serialize, upsert
+from pginterlock.store.dialect import fixed_upsert, serialize, upsert
 from pginterlock.store.tables import armed, failures, filters
 
 SQL_LENGTH = 4_000
@@ -14,6 +14,17 @@ FAILURES_KEPT = 10  # per agent
 
 Key = tuple[str, str, str]  # agent, database, table
 _KEY = ["agent", "database", "table_name"]
+
+# Another process may have saved a later write already.
+_SAVE = fixed_upsert(
+    filters,
+    ", ".join(
+        f'"{name}" = CASE WHEN excluded.{clock} >= filters.{clock} THEN excluded."{name}" ELSE filters."{name}" END'
+        for clock, names in (("filtered_at", ("columns", "rows", "sql")), ("written_at", ()))
+        for name in (clock, *names)
+    ),
+)
+_FAILED_SINCE = select(failures.c.agent, failures.c.failed_at).where(failures.c.failed_at >= bindparam("oldest"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,19 +62,11 @@ def save(connection: Connection, writes: dict[Key, Write], window: float) -> Non
         }
         for key, write in writes.items()
     ]
-    added = upsert(connection, filters)
-    # Another process may have saved a later write already.
-    later = {
-        name: case((added.excluded[clock] >= filters.c[clock], added.excluded[name]), else_=filters.c[name])
-        for clock, names in (("filtered_at", ("columns", "rows", "sql")), ("written_at", ()))
-        for name in (clock, *names)
-    }
-    connection.execute(added.on_conflict_do_update(index_elements=_KEY, set_=later), rows)
+    connection.execute(_SAVE, rows)
 
-    # And it may have seen a failure that came after one of these writes, before they were saved.
+    # Another process may have seen a failure that came after one of these writes, before they were saved.
     oldest = min(write.unsaved_since for write in writes.values())
-    missed = select(failures.c.agent, failures.c.failed_at).where(failures.c.failed_at >= oldest)
-    for agent, failed_at in connection.execute(missed.order_by(failures.c.failed_at)).all():
+    for agent, failed_at in connection.execute(_FAILED_SINCE, {"oldest": oldest}).all():
         for key, write in writes.items():
             if key[0] == agent and write.unsaved_since <= failed_at <= write.written_at + window:
                 _arm(connection, _is(filters, key), failed_at)

@@ -12,6 +12,8 @@ Event = Literal["opened", "approved", "rejected", "expired"]
 
 
 def _seconds(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("expected a length of time, like 90s, 15m or 7d")  # pydantic would read `true` as 1
     return parse_duration(value) if isinstance(value, str) and not re.fullmatch(r"[\d.]+", value) else value
 
 
@@ -64,6 +66,8 @@ class NotifyTarget(BaseModel):
     def _one_address(self) -> Self:
         if (self.webhook is None) == (self.slack is None):
             raise ValueError("give either `webhook` or `slack`")
+        if "secret" in self.model_fields_set and self.secret is None:
+            raise ValueError("`secret` is empty: give one, or remove the key to send unsigned")
         if self.slack and self.secret:
             raise ValueError("`secret` signs a webhook; Slack does not check one")
         return self

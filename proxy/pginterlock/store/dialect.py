@@ -4,7 +4,7 @@ import hashlib
 import json
 from typing import TYPE_CHECKING, Any
 
-from sqlalchemy import BigInteger, Connection, Dialect, Integer, Table, Text, TypeDecorator, func, select
+from sqlalchemy import BigInteger, Connection, Dialect, Integer, Table, Text, TextClause, TypeDecorator, bindparam, text
 
 if TYPE_CHECKING:
     from sqlalchemy.dialects.postgresql import Insert as PostgresInsert
@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 # SQLite numbers rows by itself only where the column's type is spelled INTEGER.
 Serial = BigInteger().with_variant(Integer(), "sqlite")
+
+_LOCK = text("SELECT pg_catalog.pg_advisory_xact_lock(CAST(:key AS bigint))")
 
 
 class Words(TypeDecorator[str]):
@@ -48,8 +50,17 @@ def upsert(connection: Connection, table: Table) -> "PostgresInsert | SqliteInse
     return sqlite.insert(table)
 
 
+def fixed_upsert(table: Table, assignments: str) -> TextClause:
+    """Of whole rows, for what runs with every commit: building and compiling an `upsert` takes a millisecond."""
+    columns = ", ".join(f'"{column.name}"' for column in table.columns)
+    values = ", ".join(f":{column.name}" for column in table.columns)
+    key = ", ".join(f'"{column.name}"' for column in table.primary_key)
+    sql = f"INSERT INTO {table.name} ({columns}) VALUES ({values}) ON CONFLICT ({key}) DO UPDATE SET {assignments}"
+    return text(sql).bindparams(*(bindparam(column.name, type_=column.type) for column in table.columns))
+
+
 def serialize(connection: Connection, name: str) -> None:
     """Waits for every other transaction that named the same thing. SQLite's writers take turns already."""
     if connection.dialect.name == "postgresql":
         digest = hashlib.blake2b(name.encode(errors="replace"), digest_size=8, person=b"interlock").digest()
-        connection.execute(select(func.pg_advisory_xact_lock(int.from_bytes(digest, signed=True))))
+        connection.execute(_LOCK, {"key": int.from_bytes(digest, signed=True)})

@@ -88,8 +88,8 @@ def sqlite_engine(folder: Path) -> Engine:
 def prepared_folder(folder: Path) -> Iterator[None]:
     """Makes the folder and its database private, and keeps other starting processes out meanwhile."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    # A mounted volume belongs to someone else; the file's own mode protects it there.
-    if folder.stat().st_uid == os.geteuid() and not folder.stat().st_mode & 0o1000:
+    # A mounted volume, or a folder with other things in it, is not ours to lock. The file's own mode protects it.
+    if folder.stat().st_uid == os.geteuid() and not any(folder.iterdir()):
         folder.chmod(0o700)
     descriptor = os.open(folder, os.O_RDONLY)
     try:

@@ -138,9 +138,14 @@ class Store:
 
     async def healthy(self) -> bool:
         """Whether a write commits: a full disk and a standby both still answer reads."""
-        touch = text(f"UPDATE {VERSION_TABLE} SET version_num = version_num")
+
+        def touch(connection: Connection) -> None:
+            # There and back, since SQLite writes nothing for an update that changes nothing.
+            for value in ("version_num || '?'", "rtrim(version_num, '?')"):
+                connection.execute(text(f"UPDATE {VERSION_TABLE} SET version_num = {value}"))
+
         try:
-            await self.run(lambda connection: connection.execute(touch).close(), timeout=5)
+            await self.run(touch, timeout=5)
         except StoreError:
             return False
         return True

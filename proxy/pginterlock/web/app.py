@@ -6,7 +6,7 @@ from fastapi.responses import PlainTextResponse
 
 from pginterlock.holds.errors import Conflict, Forbidden, HoldError, NotFound
 from pginterlock.store.store import StoreError
-from pginterlock.web import api
+from pginterlock.web import api, record_api
 from pginterlock.web.auth import BadTokens
 from pginterlock.web.documents import Json
 from pginterlock.web.envelope import Envelope
@@ -14,7 +14,7 @@ from pginterlock.web.services import Provided, Services
 
 _STATUS: dict[type[Exception], int] = {Forbidden: 403, NotFound: 404, Conflict: 409, StoreError: 503}
 
-probes = APIRouter()
+probes = APIRouter(include_in_schema=False)
 
 
 @probes.api_route("/healthz", methods=["GET", "HEAD"])
@@ -33,7 +33,7 @@ async def metrics(services: Provided) -> Response:
     return Response(services.metrics(), media_type="text/plain; version=0.0.4; charset=utf-8")
 
 
-ROUTERS = (probes, api.router)
+ROUTERS = (probes, api.router, record_api.router)
 
 
 def create_app(services: Services) -> FastAPI:
