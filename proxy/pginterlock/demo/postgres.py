@@ -9,6 +9,7 @@ import socket
 import subprocess
 import tempfile
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 from urllib.parse import quote
@@ -65,6 +66,13 @@ def free_port() -> int:
             return port
 
 
+def _scratch() -> Path:
+    """TMPDIR, unless the server's user could not enter it, or a socket's path in it would be too long."""
+    folder = Path(tempfile.gettempdir()).resolve()
+    closed = os.geteuid() == 0 and not all(each.stat().st_mode & 0o001 for each in (folder, *folder.parents))
+    return Path("/tmp") if closed or len(bytes(folder)) > 60 else folder
+
+
 class Cluster:
     """A cluster on loopback with SCRAM logins, removed when the `with` block ends."""
 
@@ -73,7 +81,7 @@ class Cluster:
         self.version = major_version(self.bin_dir)
         self.port = free_port()
         self.password = secrets.token_urlsafe(12)
-        self.directory = Path(tempfile.mkdtemp(prefix="interlock-pg-"))
+        self.directory = Path(tempfile.mkdtemp(prefix="interlock-pg-", dir=_scratch()))
         self.data = self.directory / "data"
         self.log = self.directory / "postgres.log"
         self._settings = {
@@ -108,6 +116,7 @@ class Cluster:
             cwd=self.directory,
             user=self._owner.pw_uid if self._owner else None,
             group=self._owner.pw_gid if self._owner else None,
+            extra_groups=[] if self._owner else None,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
@@ -137,5 +146,6 @@ class Cluster:
 
     def __exit__(self, *_: object) -> None:
         if (self.data / "postmaster.pid").exists():
-            self.control("stop", "immediate")
+            with suppress(PostgresError):  # a server that was killed leaves the file behind
+                self.control("stop", "immediate")
         shutil.rmtree(self.directory, ignore_errors=True)
