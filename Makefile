@@ -1,0 +1,33 @@
+# Each target first finds or installs what it needs: see scripts/with.
+#   make test TESTS=tests/sql    some of the tests
+#   make test PG=18              on that major version of Postgres
+
+TESTS ?= tests
+PYTEST_FLAGS ?= -n 3 --dist loadfile
+export PG
+
+.PHONY: demo test lint bench lock wheel
+
+demo:
+	@scripts/with runtime postgres -- interlock demo
+
+test:
+	@scripts/with dev git postgres node jdbc chromium prometheus pgbouncer helm -- \
+		python -m pytest $(PYTEST_FLAGS) $(TESTS)
+
+lint:
+	@scripts/with dev -- ruff check .
+	@scripts/with dev -- ruff format --check .
+	@scripts/with dev -- mypy
+	@scripts/with dev -- lint-imports
+
+bench:
+	@scripts/with dev postgres pgbouncer pgbadger -- python -m bench $(BENCH_FLAGS)
+
+# Keeps the versions that still fit. LOCK_FLAGS=--upgrade takes the newest.
+lock:
+	@scripts/with uv -- uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --all-extras --group dev \
+		--generate-hashes --custom-compile-command "make lock" --output-file requirements.lock $(LOCK_FLAGS)
+
+wheel:
+	@scripts/with dev -- python -m hatchling build --target wheel
