@@ -1,0 +1,1 @@
+"""Finds the Postgres connections in agents' config files, and grades them."""
