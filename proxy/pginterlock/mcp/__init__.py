@@ -1,0 +1,1 @@
+"""Database tools for an agent, over the Model Context Protocol."""

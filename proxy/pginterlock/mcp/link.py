@@ -1,0 +1,162 @@
+"""One call's connection. It is closed when the call ends, so no transaction, lock or setting outlives a call."""
+
+import asyncio
+import re
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+import anyio
+import psycopg
+from psycopg import generators, pq
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
+from psycopg.pq.abc import PGresult
+
+from pginterlock.mcp import values
+from pginterlock.mcp.output import Limits, Refused, Table, clip, size
+from pginterlock.scan.detect import SHOW_HOLDS, is_proxy
+
+AT_ONCE = 4
+MAX_NOTICES = 10
+
+_OWN_LIMITS = Limits(rows=10_000, cell=10_000, bytes=4_000_000)
+_UNDEFINED_OBJECT = "42704"
+_MESSAGE_LENGTH = 2_000
+
+
+class Failed(Refused):
+    """The server answered with an error."""
+
+    def __init__(self, result: PGresult) -> None:
+        def field(code: pq.DiagnosticField) -> str:
+            return (result.error_field(code) or b"").decode(errors="replace")
+
+        self.sqlstate = field(pq.DiagnosticField.SQLSTATE)
+        message = field(pq.DiagnosticField.MESSAGE_PRIMARY)
+        self.by_proxy = message.startswith("interlock: ")
+        # The proxy's words go whole. Postgres's may quote a value of any length.
+        lines = [clip(message, 10 * _MESSAGE_LENGTH if self.by_proxy else _MESSAGE_LENGTH)]
+        for label, code in (
+            ("DETAIL", pq.DiagnosticField.MESSAGE_DETAIL),
+            ("HINT", pq.DiagnosticField.MESSAGE_HINT),
+            ("POSITION", pq.DiagnosticField.STATEMENT_POSITION),
+            ("SQLSTATE", pq.DiagnosticField.SQLSTATE),
+        ):
+            if field(code):
+                lines.append(f"{label}: {clip(field(code), _MESSAGE_LENGTH)}")
+        super().__init__("\n".join(lines))
+
+
+class Link:
+    def __init__(self, connection: psycopg.AsyncConnection[Any]) -> None:
+        self.notices: list[str] = []
+        self.committing = False  # if the answer is lost now, the outcome is unknown
+        self.connection = connection
+        connection.add_notice_handler(self._notice)
+
+    def _notice(self, notice: psycopg.errors.Diagnostic) -> None:
+        message = clip(notice.message_primary or "", 500)
+        if len(self.notices) < MAX_NOTICES and message not in self.notices:
+            self.notices.append(message)
+
+    async def run(self, sql: str, parameters: Sequence[object], table: Table, *, finish: bool = True) -> Table:
+        """Rows come one at a time. Unless `finish`, it stops when the table is full, and the link is then spent."""
+        connection, libpq = self.connection, self.connection.pgconn
+        libpq.send_query_params(values.encode(sql), [values.parameter(value) for value in parameters])
+        libpq.set_single_row_mode()
+        await connection.wait(generators.send(libpq))
+        failure, seen = None, 0
+        while True:
+            result = await connection.wait(generators.fetch(libpq)) if libpq.is_busy() else libpq.get_result()
+            if result is None:
+                break
+            if result.status == pq.ExecStatus.FATAL_ERROR:
+                fatal = result.error_field(pq.DiagnosticField.SEVERITY_NONLOCALIZED) != b"ERROR"
+                if fatal or libpq.status == pq.ConnStatus.BAD:
+                    words = result.error_field(pq.DiagnosticField.MESSAGE_PRIMARY) or b"it was closed"
+                    raise psycopg.OperationalError(words.decode(errors="replace"))
+                failure = failure or Failed(result)
+            elif not table.full or result.status != pq.ExecStatus.SINGLE_TUPLE:
+                _keep(result, table)
+            if table.full and not finish:
+                return table
+            if (seen := seen + 1) % 1000 == 0:
+                await asyncio.sleep(0)  # a fast stream never waits, and would starve the deadline
+        if failure:
+            raise failure
+        return table
+
+    async def ask(self, sql: str, *parameters: object) -> Table:
+        """For this server's own statements."""
+        return await self.run(sql, parameters, Table(_OWN_LIMITS, _OWN_LIMITS.bytes))
+
+    async def holds(self) -> Table | None:
+        """The agent's tickets, or None where the other end is not the proxy."""
+        try:
+            table = await self.ask(SHOW_HOLDS)
+        except Failed as error:
+            if error.sqlstate == _UNDEFINED_OBJECT:
+                return None
+            raise
+        return table if is_proxy(table.columns or ()) else None
+
+    async def close(self) -> None:
+        with anyio.move_on_after(3, shield=True), suppress(psycopg.Error):
+            if self.connection.pgconn.transaction_status == pq.TransactionStatus.ACTIVE:
+                await self.connection.cancel_safe(timeout=2)  # or the backend would work on until its next write
+        self.connection.pgconn.finish()
+
+
+def _keep(result: PGresult, table: Table) -> None:
+    fields = range(result.nfields)
+    if table.columns is None and result.status in (pq.ExecStatus.SINGLE_TUPLE, pq.ExecStatus.TUPLES_OK):
+        table.columns = [(result.fname(index) or b"").decode(errors="replace") for index in fields]
+        table.room -= size(table.columns)
+    if result.status == pq.ExecStatus.SINGLE_TUPLE:
+        table.add([values.cell(result.get_value(0, index), result.ftype(index)) for index in fields])
+    else:
+        table.status = (result.command_status or b"").decode() or None
+
+
+class Database:
+    def __init__(self, dsn: str, limits: Limits) -> None:
+        """Raises ValueError, which does not quote the DSN."""
+        malformed = ValueError("the DSN is malformed. Use postgresql://user:password@host/database, with %40 for an @")
+        try:
+            given = {key: str(value) for key, value in conninfo_to_dict(dsn).items()}
+        except (psycopg.Error, ValueError):
+            raise malformed from None
+        # A stray @ or / moves part of the password into a field that errors repeat.
+        spilled = "@" in given.get("host", "")[1:] or ("://" in dsn and "@" in given.get("dbname", ""))
+        if spilled or not re.fullmatch(r"[\d,]*", given.get("port", "")):
+            raise malformed
+        defaults = {"connect_timeout": "10", "application_name": "interlock mcp"}
+        self.dsn = make_conninfo("", **(defaults | given | {"client_encoding": "UTF8"}))
+        self.limits = limits
+        self._turn = asyncio.Semaphore(AT_ONCE)
+
+    @asynccontextmanager
+    async def link(self) -> AsyncIterator[Link]:
+        link = None
+        try:
+            with anyio.fail_after(self.limits.seconds):
+                async with self._turn:
+                    link = Link(await psycopg.AsyncConnection.connect(self.dsn, autocommit=True))
+                    try:
+                        yield link
+                    finally:
+                        await link.close()
+        except TimeoutError:
+            cause = f"the call was cancelled at its limit of {self.limits.seconds:g} seconds"
+            notices = link.notices if link else []  # one of them names the ticket, if it was waiting on a hold
+            raise Refused("\n".join([f"interlock: {cause}. {_outcome(link)}", *notices])) from None
+        except psycopg.OperationalError as error:
+            words = clip(" ".join(str(error).split()).rstrip("."), _MESSAGE_LENGTH)
+            cause = f"{'the connection was lost' if link else 'cannot connect'}: {words}"
+            raise Refused(f"interlock: {cause}. {_outcome(link)} The next call connects afresh.") from None
+
+
+def _outcome(link: Link | None) -> str:
+    if link and link.committing:
+        return "It may or may not have been committed. Look with `query` before you send it again."
+    return "Nothing was committed."

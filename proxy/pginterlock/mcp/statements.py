@@ -1,0 +1,134 @@
+"""The query and transaction tools."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pginterlock.mcp.link import Database, Failed, Link
+from pginterlock.mcp.output import Json, Refused, Table, size
+from pginterlock.mcp.values import encode, parameter
+from pginterlock.policy.policy import Policy
+from pginterlock.policy.script import check_script, overall
+from pginterlock.sql.facts import Effect, Facts, SqlError
+from pginterlock.sql.statements import analyze
+
+MAX_STATEMENTS = 500
+MAX_SQL = 1_000_000  # characters in one call
+
+NOT_THE_PROXY = "this server's DSN does not lead to the interlock proxy"
+_TELL = "Tell your user: the operator must point --dsn at `interlock serve`."
+_WITHIN = frozenset({"savepoint", "release", "rollback_to", "set_transaction"})
+_READ_ONLY_FAILURE = "25006"
+_USE_TRANSACTION = "`query` only reads. Use `transaction` for this."
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    sql: str
+    parameters: Sequence[object]
+    facts: Facts
+
+    @property
+    def control(self) -> str | None:
+        return self.facts.control.action if self.facts.control else None
+
+
+def _refused(reason: str) -> Refused:
+    return Refused(f"interlock: {reason} Nothing was run.")
+
+
+def split(entries: Sequence[tuple[str, Sequence[object]]]) -> list[Step]:
+    """Everything that can be refused from the text is refused before anything is sent."""
+    if sum(len(sql) for sql, _ in entries) > MAX_SQL:
+        raise _refused(f"the SQL is longer than the limit of {MAX_SQL:,} characters.")
+    steps = []
+    for number, (sql, parameters) in enumerate(entries, 1):
+        encode(sql)
+        for value in parameters:
+            parameter(value)
+        try:
+            statements = analyze(sql)
+        except SqlError as error:
+            where = f" (statement {number}, character {error.position})" if error.position else ""
+            raise _refused(f"{error.message}{where}.") from None
+        if parameters and len(statements) != 1:
+            raise _refused("parameters belong to exactly one statement.")
+        steps += [Step(statement.text, parameters, statement.facts) for statement in statements]
+    if not 0 < len(steps) <= MAX_STATEMENTS:
+        raise _refused(f"a call takes from 1 to {MAX_STATEMENTS} statements, and this has {len(steps):,}.")
+    if any(step.facts.kind == "copy" for step in steps):
+        raise _refused("COPY cannot be used here. Use SELECT or INSERT.")
+    return steps
+
+
+def _with_notices(document: Json, link: Link) -> Json:
+    return document | ({"notices": link.notices} if link.notices else {})
+
+
+def _room(database: Database, statements: int) -> int:
+    """For rows. The rest is for statuses, notes and notices."""
+    return max(0, database.limits.bytes - 300 - 150 * min(statements, database.limits.bytes // 300))
+
+
+async def query(database: Database, policy: Policy, sql: str, parameters: Sequence[object]) -> Json:
+    step, *more = split([(sql, parameters)])
+    if more:
+        raise _refused("`query` takes one statement. Use `transaction` for several.")
+    if step.facts.effect is not Effect.READ or step.facts.writes:
+        raise _refused(_USE_TRANSACTION)
+    async with database.link() as link:
+        if await link.holds() is None:
+            _judge_here(policy, step, link)
+        await link.ask("BEGIN READ ONLY")
+        try:
+            table = await link.run(step.sql, parameters, Table(database.limits, _room(database, 1)), finish=False)
+        except Failed as error:
+            if error.sqlstate == _READ_ONLY_FAILURE:
+                raise Refused(f"{error}\n{_USE_TRANSACTION}") from None
+            raise
+        if not table.full:
+            await link.ask("ROLLBACK")
+        return _with_notices(table.document(), link)
+
+
+def _judge_here(policy: Policy, step: Step, link: Link) -> None:
+    """A read-only transaction does not stop pg_terminate_backend, dblink and their kin. The rules' text gate does."""
+    info = link.connection.info
+    try:
+        findings = check_script(policy, step.sql, info.user, info.dbname)
+    except SqlError as error:
+        raise _refused(f"{error.message}.") from None
+    verdict = overall(findings)
+    if verdict.stops or any(finding.masked for finding in findings):
+        rules = ", ".join(match.rule for match in verdict.matches) or "masking"
+        raise _refused(f"this statement needs the proxy ({rules}), and {NOT_THE_PROXY}. {_TELL}")
+
+
+async def transaction(database: Database, entries: Sequence[tuple[str, Sequence[object]]]) -> Json:
+    steps = split(entries)
+    begin = steps.pop(0) if steps[0].control == "begin" else None
+    end = steps.pop() if steps and steps[-1].control in ("commit", "rollback") else None
+    if not steps or any(step.control and step.control not in _WITHIN for step in steps):
+        raise _refused("a call is one whole transaction: BEGIN may only come first, and COMMIT or ROLLBACK last.")
+    commits = end is None or end.control == "commit"
+    alone = len(steps) == 1 and steps[0].facts.alone == "must" and begin is None and end is None
+    async with database.link() as link:
+        if await link.holds() is None:
+            raise _refused(f"writes are refused, because {NOT_THE_PROXY}. {_TELL}")
+        if not alone:
+            await link.ask(begin.sql if begin else "BEGIN")
+        link.committing = alone
+        results, room = [], _room(database, len(steps))
+        try:
+            for step in steps:
+                table = await link.run(step.sql, step.parameters, Table(database.limits, room - size(link.notices)))
+                results.append(table.document())
+                room -= size(table.rows) + size(table.columns)
+            if not alone:
+                link.committing = commits
+                await link.ask("COMMIT" if commits else "ROLLBACK")
+        except Failed as error:
+            if alone or error.by_proxy:  # the proxy says for itself what was committed
+                raise
+            where = f"Statement {len(results) + 1} of {len(steps)}" if len(results) < len(steps) else "COMMIT"
+            raise Refused(f"{error}\n{where} failed. Nothing in this transaction was committed.") from None
+        return _with_notices({"committed": commits, "results": results}, link)
