@@ -2,6 +2,7 @@
 
 import ssl
 import subprocess
+from contextlib import ExitStack
 
 import httpx
 import psycopg
@@ -72,6 +73,20 @@ def test_an_unknown_name_looks_like_a_wrong_password(proxy, db):
     assert attempt(db.name, "another")[1] == unknown[1] != known[1]
 
 
+def test_guessing_is_cut_short_and_other_agents_still_log_in(proxy, db):
+    with ExitStack() as stack:
+        proofs = {}
+        for _ in range(40):
+            raw, login = stack.enter_context(Raw(proxy.port)), auth.ClientLogin({b"user": b"guesser"}, b"guess")
+            raw.socket.sendall(login.start())
+            raw.socket.sendall(login.receive(*raw.next()))
+            proofs[raw] = login.receive(*raw.next())
+        for raw, proof in proofs.items():
+            raw.socket.sendall(proof)
+        eventually(lambda: metric(proxy, "login_failures_total", reason="throttled"))
+        connect(proxy, db).close()
+
+
 def test_the_config_may_hold_a_verifier_in_place_of_the_password(proxy, db):
     verifier = db.admin("SELECT rolpassword FROM pg_authid WHERE rolname = %s", [db.name])[0][0]
     reconfigure(proxy, agents=[{"name": "hashed", "password": verifier}])
@@ -102,7 +117,7 @@ def test_a_stale_upstream_password_is_the_operators_problem(proxy, db):
     with pytest.raises(psycopg.OperationalError, match="the proxy could not log in to Postgres") as refused:
         connect(proxy, db, "broken")
     assert db.name not in str(refused.value)
-    assert db.name in logged(proxy, "login refused")[-1]["cause"]
+    assert any(db.name in line["cause"] for line in logged(proxy, "login refused") if line["user"] == "broken")
 
 
 def test_plaintext_sent_behind_the_request_for_tls_is_refused(proxy):

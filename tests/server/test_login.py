@@ -5,7 +5,7 @@ import socket
 import psycopg
 import pytest
 
-from pginterlock.wire import auth, backend, frontend, startup
+from pginterlock.wire import backend, frontend, startup
 from tests.server.support import Raw, cancel, cancelled_sleep, is_sleeping, logged, metric
 
 NO_RULES = {"rules": "rules: []", "extend": False}
@@ -27,27 +27,6 @@ def test_postgres_checks_the_password(proxy, db):
 def test_postgres_own_refusal_reaches_the_client(proxy, db):
     with pytest.raises(psycopg.OperationalError, match='database "absent" does not exist'):
         proxy.connect(db, dbname="absent")
-
-
-def test_guessing_is_cut_short_and_other_agents_still_log_in(proxy, db):
-    guessers = [Raw(proxy.port) for _ in range(25)]
-    try:
-        proofs = []
-        for raw in guessers:
-            login = auth.ClientLogin({b"user": f"{db.name}_x".encode()}, b"guess")
-            raw.socket.sendall(login.start())
-            raw.socket.sendall(login.receive(*raw.next()))
-            proofs.append(login.receive(*raw.next()))
-        for raw, proof in zip(guessers[:10], proofs, strict=False):
-            raw.socket.sendall(proof)
-            assert raw.refusal()[0] == "28P01"
-        for raw, proof in zip(guessers[10:], proofs[10:], strict=True):
-            raw.socket.sendall(proof)
-        assert "too many failed logins" in guessers[-1].refusal()[1]
-        proxy.connect(db).close()
-    finally:
-        for raw in guessers:
-            raw.socket.close()
 
 
 def test_requests_for_encryption_are_declined_and_the_login_goes_on(proxy, db):

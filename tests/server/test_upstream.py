@@ -62,12 +62,12 @@ def secured(folder):
 def shake(secured, folder):
     """Logs a real client in, and returns whether the backend is on TLS. Raises the proxy's Refusal."""
 
-    async def serve(listener, access, local):
+    async def serve(listener, access, local, ledger):
         connection, _ = await asyncio.to_thread(listener.accept)
         client = await opening.attach(connection, access.certificate)
         try:
             startup = await opening.read_request(client, access.certificate)
-            login = await Handshake(client, "test", local, access, Alone(Ledger(9))).run(startup)
+            login = await Handshake(client, "test", local, access, Alone(ledger or Ledger(9))).run(startup)
             await login.cancel_backend()
             assert login.parameters["default_transaction_read_only"] == b"on"
             client.write(login.greeting + ReadyForQuery(b"I").encode())
@@ -78,7 +78,7 @@ def shake(secured, folder):
             client.close()
             await asyncio.sleep(0.005)
 
-    def shake(role, upstream="", *, agent=False, local=True, password="pw", sslmode="disable", **flags):
+    def shake(role, upstream="", *, agent=False, local=True, password="pw", sslmode="disable", ledger=None, **flags):
         dsn = f"host=127.0.0.1 port={secured.port} dbname=postgres user={role} password=pw {upstream}"
         flags |= {"upstream": dsn, "rules": (), "tls": {"cert": f"{folder}/proxy.crt", "key": f"{folder}/proxy.key"}}
         if agent:
@@ -88,7 +88,9 @@ def shake(secured, folder):
         async def both(listener):
             options = {"host": "127.0.0.1", "port": listener.getsockname()[1], "user": role, "password": password}
             connecting = psycopg.AsyncConnection.connect(dbname="postgres", sslmode=sslmode, **options)
-            secure, client = await asyncio.gather(serve(listener, access, local), connecting, return_exceptions=True)
+            secure, client = await asyncio.gather(
+                serve(listener, access, local, ledger), connecting, return_exceptions=True
+            )
             if isinstance(secure, Exception):
                 raise secure
             await client.close()
@@ -116,7 +118,20 @@ def test_the_password_in_the_dsn_is_never_lent(shake, role, sslmode):
     assert refused.value.response.fields["C"] == b"28P01"
 
 
-def test_nor_is_the_proxys_certificate(shake, folder):
+@pytest.mark.parametrize("sslmode", ["disable", "require"])
+def test_passwords_that_postgres_checks_are_throttled_too(shake, sslmode):
+    ledger = Ledger(9, lambda: 0.0)
+    ledger.charge("test", "scram", 8)
+    assert shake("scram", sslmode=sslmode, ledger=ledger)
+    for _ in range(2):
+        with pytest.raises(Refusal, match="28P01"):
+            shake("scram", password="wrong", sslmode=sslmode, ledger=ledger)
+    assert [ledger.turn("test", "scram") for _ in range(5)] == [1, 2, 3, 4, 5]
+    with pytest.raises(Refusal, match="too many failed logins"):
+        shake("scram", sslmode=sslmode, ledger=ledger)
+
+
+def test_the_proxys_certificate_is_never_lent(shake, folder):
     upstream = f"sslcert={folder}/client.crt sslkey={folder}/client.key"
     assert shake("certified", upstream, agent=True)
     with pytest.raises(Refusal, match="own identity"):

@@ -1,6 +1,7 @@
 """The admin port: uvicorn on the proxy's own loop, with the same certificate and the same rule about plaintext."""
 
 import asyncio
+import os
 import socket
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -42,6 +43,8 @@ class Admin:
                 access_log=False,
                 server_header=False,
                 ws="none",
+                # By default uvicorn believes X-Forwarded-For from loopback, which is where an agent often runs.
+                proxy_headers="FORWARDED_ALLOW_IPS" in os.environ,
                 limit_concurrency=MOST_CONNECTIONS,
                 timeout_graceful_shutdown=1,
             )
