@@ -28,7 +28,7 @@ find_pip() {
     for wheel in "$bundled"/_bundled/pip-*.whl {,"$UNPACKED"}/usr/share/python-wheels/pip-*.whl; do
         [[ -f $wheel ]] && echo "$wheel/pip" && return
     done
-    "$python" -c 'import pip; print(pip.__path__[0])' 2>/dev/null
+    "$python" -c 'import os, pip; print(os.path.dirname(pip.__file__))' 2>/dev/null
 }
 
 # The locked uv, whichever the machine has: older ones lack options that are used here.
