@@ -159,6 +159,19 @@ async def test_a_slow_call_is_cancelled(serve, shop):
     assert shop.value("SELECT count(*) FROM orders") == 2000
 
 
+async def test_a_slow_read_does_not_outlive_its_call_on_a_direct_connection(serve, shop):
+    async with serve(shop.dsn, seconds=1) as tools:
+        assert "cancelled" in await tools.error("query", sql="SELECT pg_sleep(99)")
+        eventually(lambda: not shop.admin(BACKENDS))
+
+
+async def test_a_denial_comes_back_whole(serve):
+    async with serve() as tools:
+        message = await tools.error("transaction", statements=["SELECT pg_read_file('PG_VERSION')"])
+        assert message.startswith("interlock: denied (rule server-access)")
+        assert "Tell your user.\nSQLSTATE: 42501" in message
+
+
 @pytest.mark.parametrize("ending", ["killed", "abandoned"])
 async def test_the_call_after_a_broken_one_works(serve, shop, ending):
     async with serve() as tools:

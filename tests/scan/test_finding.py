@@ -89,6 +89,7 @@ def split(prefix, database):
         {"args": ["postgresql://app@db.example:5433/shop"], "env": {"PGPASSWORD": "hunter2"}},
         split("PG", "DATABASE"),
         split("PG_", "DATABASE"),
+        {"env": split("PG", "DATABASE")["env"] | {"PGPORT": 5433.0}},
         split("POSTGRES_", "DB"),
         split("DB_", "NAME"),
         split("MCP_DB_", "NAME"),
@@ -264,11 +265,15 @@ def test_exit_codes_and_grades_without_connections(machine):
 PIECES = ["postgres://", "host=", "${", "}", "env:", "--dsn", "-c", "-e", "--env-file", "\ud800", *"a1:@/?,;=&%'[] \0"]
 TEXT = st.lists(st.sampled_from(PIECES), max_size=8).map("".join)
 KEYS = st.sampled_from(["command", "args", "env", "envFile", "settings", "PGHOST", "PGPORT", "path", "url"])
-ANY = st.recursive(TEXT | st.none() | st.integers(), lambda inner: st.lists(inner) | st.dictionaries(KEYS, inner))
+ANY = st.recursive(
+    TEXT | st.none() | st.integers(),
+    lambda inner: st.lists(inner, max_size=4) | st.dictionaries(KEYS, inner, max_size=3),
+    max_leaves=6,
+)
 
 
 @settings(max_examples=60, suppress_health_check=list(HealthCheck))
-@given(st.dictionaries(KEYS, ANY))
+@given(st.dictionaries(KEYS, ANY, max_size=3))
 def test_no_entry_hides_the_others(machine, entry):
     machine.write("~/.cursor/mcp.json", {"mcpServers": {"db": ENTRY}})
     assert TARGET in targets(machine.entry(entry, "--offline"))

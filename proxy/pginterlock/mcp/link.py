@@ -4,11 +4,12 @@ import asyncio
 import re
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
-from typing import Any
+from typing import Any, TypeVar
 
 import anyio
 import psycopg
-from psycopg import generators, pq
+from psycopg import generators, pq, waiting
+from psycopg.abc import PQGen
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from psycopg.pq.abc import PGresult
 
@@ -22,6 +23,7 @@ MAX_NOTICES = 10
 _OWN_LIMITS = Limits(rows=10_000, cell=10_000, bytes=4_000_000)
 _UNDEFINED_OBJECT = "42704"
 _MESSAGE_LENGTH = 2_000
+_T = TypeVar("_T")
 
 
 class Failed(Refused):
@@ -61,13 +63,13 @@ class Link:
 
     async def run(self, sql: str, parameters: Sequence[object], table: Table, *, finish: bool = True) -> Table:
         """Rows come one at a time. Unless `finish`, it stops when the table is full, and the link is then spent."""
-        connection, libpq = self.connection, self.connection.pgconn
+        libpq = self.connection.pgconn
         libpq.send_query_params(values.encode(sql), [values.parameter(value) for value in parameters])
         libpq.set_single_row_mode()
-        await connection.wait(generators.send(libpq))
+        await self._wait(generators.send(libpq))
         failure, seen = None, 0
         while True:
-            result = await connection.wait(generators.fetch(libpq)) if libpq.is_busy() else libpq.get_result()
+            result = await self._wait(generators.fetch(libpq)) if libpq.is_busy() else libpq.get_result()
             if result is None:
                 break
             if result.status == pq.ExecStatus.FATAL_ERROR:
@@ -85,6 +87,10 @@ class Link:
         if failure:
             raise failure
         return table
+
+    async def _wait(self, step: PQGen[_T]) -> _T:
+        # The connection's own wait(), cancelled twice as anyio does it, hangs up before `close` can stop the backend.
+        return await waiting.wait_async(step, self.connection.pgconn.socket, interval=1.0)
 
     async def ask(self, sql: str, *parameters: object) -> Table:
         """For this server's own statements."""
@@ -146,6 +152,10 @@ class Database:
                         yield link
                     finally:
                         await link.close()
+        except Failed as error:
+            if error.by_proxy and "ROLLBACK" in str(error):
+                raise Refused(f"{error}\nThis tool has rolled back already, so send no ROLLBACK.") from None
+            raise
         except TimeoutError:
             cause = f"the call was cancelled at its limit of {self.limits.seconds:g} seconds"
             notices = link.notices if link else []  # one of them names the ticket, if it was waiting on a hold

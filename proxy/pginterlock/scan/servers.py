@@ -63,6 +63,7 @@ def _lower(value: object) -> dict[str, Any]:
 
 def _strings(value: object) -> list[str]:
     items = value if isinstance(value, list) else [value]
+    items = [int(item) if isinstance(item, float) and item.is_integer() else item for item in items]
     return [item if isinstance(item, str) else json.dumps(item, default=str) for item in items if item is not None]
 
 
