@@ -12,7 +12,7 @@ import typer
 
 from pginterlock.cli.client import PAGE, Client, connected, segment
 from pginterlock.cli.command import fail, new_app
-from pginterlock.holds.duration import parse_duration
+from pginterlock.files.duration import parse_duration
 from pginterlock.record.quoting import one_line
 
 LISTED = 50
@@ -113,10 +113,15 @@ def _line(entry: Entry) -> str:
         what = what or "; ".join(statement["sql"] for statement in entry.get("statements", ()))
         what = ("MISMATCH " if entry["mismatch"] else "") + what
     else:
-        details = (entry.get(name) for name in ("action", "event", "state", "sqlstate", "reason", "fetched_by", "sql"))
+        details = (entry.get(name) for name in ("event", "sqlstate", "reason", "fetched_by", "sql"))
         what = " ".join(str(detail) for detail in details if detail)
     what = " ".join(what.split())
-    fields = (entry["at"][:19] + "Z", f"{entry['id'] or '-':<21}", f"{entry['kind']:<8}", entry["agent"] or "-")
+    fields = (
+        entry["at"][:19] + "Z",
+        f"{entry['id'] or entry.get('ticket') or entry.get('grant') or '-':<21}",
+        f"{entry['kind']:<8}",
+        entry["agent"] or "-",
+    )
     return one_line("  ".join((*fields, what if len(what) <= 200 else what[:199] + "…")))
 
 

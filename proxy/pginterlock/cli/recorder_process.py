@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import select
 import signal
 import sys
 import threading
@@ -44,8 +45,10 @@ async def run(orders: dict[str, Any]) -> None:
     await Recorder(store, orders["dsn"], key, orders["owner"], connect).run()
 
 
-def _end_with_parent() -> None:
-    os.read(0, 1)
+def _end_with_parent(parent: int) -> None:
+    # The pipe alone would not do: another child of the proxy may have inherited it.
+    while os.getppid() == parent and not select.select([0], [], [], 1)[0]:
+        pass
     os._exit(0)
 
 
@@ -56,7 +59,7 @@ def main() -> None:
     orders = orjson.loads(sys.stdin.buffer.readline() or b"null")
     if orders:
         logs.configure(orders["log_level"])
-        threading.Thread(target=_end_with_parent, daemon=True).start()
+        threading.Thread(target=_end_with_parent, args=(orders["parent"],), daemon=True).start()
         uvloop.run(run(orders))
 
 

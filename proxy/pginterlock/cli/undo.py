@@ -12,7 +12,7 @@ import typer
 
 from pginterlock.cli.client import Client, connected
 from pginterlock.cli.command import fail, new_app
-from pginterlock.holds.duration import parse_duration
+from pginterlock.files.duration import parse_duration
 from pginterlock.record.quoting import one_line
 from pginterlock.record.undo.net import CannotUndo
 from pginterlock.record.undo.script import Script
@@ -91,7 +91,7 @@ def _fetch(client: Client, query: dict[str, Any], script: Script, wait: float) -
         if not told and time.monotonic() > began + 3:
             told = True
             print(one_line(f"interlock: waiting: {header['detail']}"), file=sys.stderr)
-        time.sleep(0.5 if told else 0.1)
+        time.sleep(0.5 if told else 0.05)
     if header["v"] != 1:
         fail("the server is newer than this command: upgrade pginterlock here")
     progress = _Progress("read", header["changes"])

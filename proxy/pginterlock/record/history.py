@@ -134,16 +134,17 @@ def _obstacles(record: Record, each: Transaction, commit: Document, wal: Documen
         found += [why for entry in each.findings if entry["kind"] == "incomplete" for why in entry["body"]["reasons"]]
         found += ["its row images are no longer kept"] if wal["chunks"] and not each.kept else []
         return found, bool(not each.checked and each.commit and record.marking)
-    status = record.status
-    if not commit.get("changes"):
-        return found, False
+    status, changed = record.status, bool(commit.get("changes"))
     if not record.marking:
-        return [*found, NO_RECORDER], False
-    if status.database not in (None, commit["database"]):
-        return [*found, f"the recorder reads database {status.database}, not {commit['database']}"], False
-    if each.commit and each.commit["at"] / 1e6 + _SETTLE_SECONDS > status.read_until and not status.in_gap:
+        return found + [NO_RECORDER] * changed, False
+    if status.database not in (None, commit.get("database")):
+        return found + [f"the recorder reads database {status.database}, not {commit.get('database')}"] * changed, False
+    unread = each.commit and each.commit["at"] / 1e6 + _SETTLE_SECONDS > status.read_until and not status.slotless
+    if unread and (changed or not found):
         behind = record.recorder_problem or f"it is {status.lag_bytes:,} bytes behind"
         return [*found, f"the recorder has not read it yet ({behind})"], True
+    if not changed:
+        return found, False
     doubt = "its COMMIT was never answered and may have failed, or " if commit.get("in_doubt") else ""
     return [*found, f"it has no row images: {doubt}it ran before the recorder was set up, or in a gap"], False
 

@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import logging
+import math
 import time
 from collections import deque
 from contextlib import closing, suppress
@@ -25,7 +26,7 @@ from pginterlock.wire import pgoutput
 
 log = logging.getLogger(__name__)
 
-BATCH_SECONDS = 0.2
+BATCH_SECONDS = 0.1  # longer than the proxy takes to store its own entry, so one pass can compare the two
 REPORT_SECONDS = 1.0
 SURVEY_SECONDS = 5.0
 RETRY_SECONDS = 1.0
@@ -78,10 +79,11 @@ class Recorder:
         except Exception as error:
             problem = str(error).strip().partition("\n")[0] or type(error).__name__
             expected = isinstance(error, StreamError | psycopg.Error | OSError)
-            lag, ledger = ledger.status.lag_bytes, await self._ledger()
+            seen, ledger = ledger.status, await self._ledger()
             if problem != ledger.status.problem:
                 log.error("the recorder is down: %s", problem, exc_info=not expected)
-            ledger.status.problem, ledger.status.lag_bytes = problem, lag
+            ledger.status.problem = problem
+            ledger.status.lag_bytes, ledger.status.slotless = seen.lag_bytes, seen.slotless
             await ledger.commit()
 
     async def _follow(self, ledger: Ledger, catalog: source.Connection) -> None:
@@ -101,7 +103,9 @@ class Recorder:
     async def _resume(self, ledger: Ledger, slot: source.Slot) -> None:
         """Notes a gap if the slot no longer begins where the record ends."""
         status = ledger.status
-        if not slot.exists or slot.lost:
+        status.slotless = not slot.exists or slot.lost
+        if status.slotless:
+            status.lag_bytes = 0
             cause = f"slot {slot.name} {'has been invalidated' if slot.lost else 'does not exist'}"
         elif status.source != slot.source:
             cause = "the database is not the one that was recorded before"
@@ -114,7 +118,7 @@ class Recorder:
             status.gaps, status.in_gap = status.gaps + 1, True
             ledger.add("gap", {"reason": cause, "position": status.position, "complete_until": status.read_until})
             await ledger.commit()
-        if not slot.exists or slot.lost:
+        if status.slotless:
             raise StreamError(f"{cause}: run `interlock record setup --apply`")
         if cause:
             status.source, status.position = slot.source, slot.confirmed
@@ -126,8 +130,7 @@ class Recorder:
         await ledger.commit()
 
     async def _read(self, stream: Stream, capture: Capture, ledger: Ledger, catalog: source.Connection) -> None:
-        stored_at = reported_at = 0.0
-        checking = True
+        report_at, store_at = 0.0, math.inf
         while True:
             full = False
             while not full and (body := stream.next()) is not None:
@@ -140,20 +143,22 @@ class Recorder:
                 if keepalive.reply:
                     stream.confirm(ledger.durable)
             now = time.monotonic()
-            report = now >= reported_at + REPORT_SECONDS
-            if full or report or ((capture.waiting or checking) and now >= stored_at + BATCH_SECONDS):
+            if capture.waiting:
+                store_at = min(store_at, now + BATCH_SECONDS)
+            report = now >= report_at
+            if full or report or now >= store_at:
                 await capture.drain()
                 await self._check(ledger, catalog)
-                checking = not {each["id"] for each in ledger.unchecked}.issubset(ledger.checked)
+                settled = {each["id"] for each in ledger.unchecked}.issubset(ledger.checked)
                 if report:
-                    reported_at = now
+                    report_at = now + REPORT_SECONDS
                     await self._take_stock(ledger, catalog)
                 await ledger.commit()
                 # Only now may Postgres forget: confirming an idle position too keeps the slot from holding WAL.
                 stream.confirm(ledger.durable, reply=report)
-                stored_at = time.monotonic()
+                store_at = math.inf if settled else time.monotonic() + BATCH_SECONDS
             if not full:
-                await stream.wait(BATCH_SECONDS / 2)
+                await stream.wait(max(0.001, min(store_at, report_at) - time.monotonic()))
 
     async def _take_stock(self, ledger: Ledger, catalog: source.Connection) -> None:
         status, asked_at = ledger.status, time.time()

@@ -15,6 +15,7 @@ class Status:
     position: int = 0  # every marked transaction that ends at or before this LSN is stored
     lag_bytes: int = 0
     read_until: float = 0.0  # all that had committed by this time has been read
+    slotless: bool = False  # so what commits now will never be read
     in_gap: bool = False
     mismatches: int = 0
     gaps: int = 0

@@ -5,6 +5,7 @@ The recorder is a child process, so that decoding a large transaction never take
 
 import asyncio
 import logging
+import os
 import sys
 import time
 from contextlib import suppress
@@ -21,7 +22,7 @@ from pginterlock.store.store import Store, StoreError
 log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.25
-LEASE_SECONDS = 8.0
+LEASE_SECONDS = 6.0
 START_SECONDS = 60.0
 
 
@@ -91,7 +92,7 @@ class Supervisor:
         )
         self.pid = self._child.pid
         assert self._child.stdin
-        self._child.stdin.write(orjson.dumps({**self._orders, "owner": self._owner}) + b"\n")
+        self._child.stdin.write(orjson.dumps({**self._orders, "owner": self._owner, "parent": os.getpid()}) + b"\n")
 
     async def stop(self) -> None:
         """The recorder may die at any instant without harm, so it is not asked first."""
