@@ -11,12 +11,18 @@ def shop(db):
     return db
 
 
-@pytest.fixture
-def twin(cluster):
-    """A second empty database, for doing directly what `db` has done to it through the proxy."""
+@pytest.fixture(scope="module")
+def spare(cluster):
     database = Database(cluster)
     yield database
     database.drop()
+
+
+@pytest.fixture
+def twin(spare):
+    """A second empty database, for doing directly what is done to `db` through the proxy. Emptying beats creating."""
+    spare.run("DROP OWNED BY CURRENT_USER CASCADE")
+    return spare
 
 
 @pytest.fixture

@@ -54,7 +54,7 @@ def run(*command, check=True, **options):
 
 @contextmanager
 def program(*command):
-    """Start one of `programs/`, which reads a step and its arguments from each line, and answers with a line of JSON."""
+    """Start one of `programs/`, which reads a step and its arguments from a line, and answers with a line of JSON."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(list(map(str, command)), text=True, env=_environment(), **pipes) as process:
 

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 import asyncpg
 import pytest
 
-from tests.drivers.support import MARK, MARKED, approve_big, times_committed
+from tests.drivers.support import HELD, MARK, MARKED, approve_big, times_committed
 
 ADD = "INSERT INTO customers (id, name) VALUES ($1, $2)"
 TYPES = """
@@ -152,4 +152,27 @@ async def test_a_hold_commits_once_when_sent_again_from_a_pool(either, shop):
         with pytest.raises(asyncpg.ObjectNotInPrerequisiteStateError):
             await send()
         assert await pool.fetchval("SELECT pg_backend_pid()") == backend
+    assert times_committed(shop) == 1
+
+
+async def test_a_cancelled_hold_keeps_its_ticket_and_runs_if_approved_in_time(shared_proxy, shop):
+    patient = shared_proxy(hold_wait=30)
+
+    async def send():
+        async with connection.transaction():
+            return await mark.fetch(MARKED)
+
+    async with connected(patient.dsn(shop)) as connection:
+        mark = await connection.prepare(MARK.format("$1"))
+        notices = asyncio.Queue()
+        connection.add_log_listener(lambda _, notice: notices.put_nowait(notice.message))
+        abandoned = asyncio.create_task(send())
+        assert HELD in await notices.get()
+        abandoned.cancel()  # as asyncpg's own timeouts do, this sends a cancel request
+        with pytest.raises(asyncio.CancelledError):
+            await abandoned
+        waiting = asyncio.create_task(send())
+        assert HELD in await notices.get()
+        approve_big(patient, shop)
+        await waiting
     assert times_committed(shop) == 1

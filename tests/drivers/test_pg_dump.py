@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.drivers.support import HELD, comparable, dump, grant, tool
+from tests.drivers.support import HELD, comparable, contents, dump, grant, tool
+from tests.support.agent import SHOP
 
 EXTRAS = """
 CREATE SCHEMA billing;
@@ -39,8 +40,8 @@ def test_a_dump_of_inserts_from_a_deferrable_snapshot_is_the_same(proxy, shop):
 
 
 @pytest.mark.parametrize("flags", [["-Fc"], ["-Fd", "--jobs=2"]], ids=["custom", "parallel"])
-def test_an_archive_holds_the_same(either, shop, tmp_path, flags):
-    dump(shop, *flags, "--file", tmp_path / "archive", dsn=either.dsn(shop))
+def test_an_archive_holds_the_same(proxy, shop, tmp_path, flags):
+    dump(shop, *flags, "--file", tmp_path / "archive", dsn=proxy.dsn(shop))
     script = comparable(shop, tool(shop, "pg_restore", "--file=-", tmp_path / "archive").stdout)
     assert sorted(script.splitlines()) == sorted(dump(shop).splitlines())  # a parallel dump goes by size
 
@@ -57,9 +58,13 @@ def test_a_sensitive_table_is_dumped_only_under_a_grant(shared_proxy, shop):
 
 
 @pytest.mark.parametrize(("mode", "flags"), [("proxy", ["-1"]), ("wrapping", [])], ids=["require", "wrap"])
-def test_a_restore_under_a_grant_gives_the_same_database(request, shop, twin, tmp_path, mode, flags):
+def test_a_restore_under_a_grant_gives_the_same_database(request, db, twin, tmp_path, mode, flags):
     proxy = request.getfixturevalue(mode)
-    dump(shop, "-Fc", "--file", tmp_path / "archive")
-    grant(proxy, twin)
-    tool(twin, "pg_restore", "--no-owner", "--exit-on-error", *flags, "-d", proxy.dsn(twin), tmp_path / "archive")
-    assert dump(twin) == dump(shop)
+    twin.run(SHOP + EXTRAS)
+    dump(twin, "-Fc", "--file", tmp_path / "archive")
+    restore = ("pg_restore", "--no-owner", "--exit-on-error", "-d", proxy.dsn(db), tmp_path / "archive")
+    assert HELD in tool(db, *restore, "--single-transaction", check=False).stderr
+    assert contents(db) == {}
+    grant(proxy, db)
+    tool(db, *restore, *flags)
+    assert dump(db) == dump(twin)

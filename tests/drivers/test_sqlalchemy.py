@@ -124,3 +124,20 @@ def test_a_flush_with_a_new_timestamp_passes_once_fresh_values_are_approved(prox
         proxy.approve(db, fresh_values=True)
         send()
     assert db.value("SELECT count(seen) FROM books") == 110
+
+
+@DRIVERS
+def test_a_pooled_connection_forgets_its_options(wrapping, same_as_direct, shop, driver):
+    def work(dsn):
+        with engine_for(dsn, driver, pool_size=1, max_overflow=0) as engine:
+            seen = []
+            for key, level in enumerate(["SERIALIZABLE", "AUTOCOMMIT"], 100):
+                reading = engine.execution_options(isolation_level=level, postgresql_readonly=True)
+                with reading.connect() as connection:
+                    seen.append(connection.scalar(sa.text("SHOW transaction_read_only")))
+                with engine.begin() as connection:
+                    connection.execute(sa.text("INSERT INTO customers VALUES (:key)"), {"key": key})
+            return seen
+
+    assert same_as_direct(wrapping, work)[0] == "on"
+    assert shop.value("SELECT count(*) FROM customers") == 52
