@@ -74,7 +74,7 @@ need_helm() {
 }
 
 need_node() {
-    local folder=tests/drivers wanted
+    local folder=tests/drivers certificates=/etc/ssl/certs/ca-certificates.crt wanted
     if ! { have node && have npm; } && ! from_apt nodejs npm; then
         from_conda "$TOOLS/node" nodejs || lacking "node and npm" them
         link "$TOOLS"/node/bin/{node,npm}
@@ -82,6 +82,8 @@ need_node() {
     wanted=$(cat "$folder"/package*.json | cksum)
     [[ -f $folder/node_modules/.installed && $(<"$folder/node_modules/.installed") == "$wanted" ]] && return
     say "installing node-postgres into $folder/node_modules"
+    # Like uv, npm does not trust the machine's certificates unless told to.
+    [[ ! -f $certificates ]] || export NODE_EXTRA_CA_CERTS=${NODE_EXTRA_CA_CERTS:-$certificates}
     quietly npm install --prefix "$folder" --no-save --ignore-scripts --no-audit --no-fund || die "npm install failed"
     echo "$wanted" >"$folder/node_modules/.installed"
 }
