@@ -1,0 +1,1 @@
+"""Proves, by its effects, that a running proxy guards its database."""

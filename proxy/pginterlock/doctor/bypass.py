@@ -1,0 +1,95 @@
+"""Ways round the proxy: a password that Postgres also takes, a login that needs none, and a role that can do more."""
+
+import os
+from contextlib import suppress
+
+import psycopg
+
+from pginterlock.doctor.connections import Connection, LoginFailed, Options, connect, one
+from pginterlock.doctor.findings import Failed, Unchecked, listed
+from pginterlock.doctor.given import Session
+
+_ADDRESS = ("host", "hostaddr", "port", "sslmode", "sslrootcert", "sslcrl", "sslnegotiation", "connect_timeout")
+# The operator's own password file, certificate and Kerberos ticket are not the agent's.
+_NO_CREDENTIALS = {"passfile": f"{os.devnull}/none", "sslcert": f"{os.devnull}/none", "gssencmode": "disable"}
+_TURNED_AWAY = (
+    "no password supplied",
+    "authentication failed",
+    "pg_hba.conf",
+    "requires a valid client certificate",
+    "is not permitted to log in",
+)
+
+_POWERS = {
+    "rolsuper": "is a superuser",
+    "rolbypassrls": "bypasses row security",
+    "rolcreaterole": "can create roles",
+    "rolreplication": "can read the whole WAL",
+    "rolname = 'pg_read_server_files'": "can read the server's files",
+    "rolname = 'pg_write_server_files'": "can write the server's files",
+    "rolname = 'pg_execute_server_program'": "can run programs on the server",
+    "rolname = 'pg_signal_backend'": "can end other roles' sessions",
+    "rolname = 'pg_write_all_data'": "can write to every table",
+    "rolname IN ('rds_superuser', 'cloudsqlsuperuser', 'azure_pg_admin')": "administers the managed server",
+}
+# MEMBER takes in roles that are not inherited, since SET ROLE reaches those.
+_ROLES = f"SELECT rolname, {', '.join(_POWERS)} FROM pg_roles WHERE pg_has_role(%s, oid, 'MEMBER') ORDER BY 1"
+_OWNED = """
+SELECT count(*) FROM pg_class WHERE relkind IN ('r', 'p') AND relpersistence <> 't' AND pg_has_role(%s, relowner, 'MEMBER')
+"""  # noqa: E501
+_TRUST = """
+SELECT line_number, coalesce(address, type) FROM pg_hba_file_rules
+WHERE auth_method = 'trust' AND database && ARRAY['all', %s] AND user_name && ARRAY['all', %s, 'postgres']
+"""
+
+
+def _logs_in(direct: Options, session: Session, user: str, password: str) -> bool:
+    options = {key: direct[key] for key in _ADDRESS if key in direct}
+    try:
+        connect({**options, **_NO_CREDENTIALS, "dbname": session.database, "user": user, "password": password}).close()
+    except LoginFailed as error:
+        if any(sign in str(error) for sign in (*_TURNED_AWAY, f'role "{user}" does not exist')):
+            return False
+        raise Unchecked(f"Postgres neither took nor refused the login: {error}") from None
+    return True
+
+
+def password(direct: Options, session: Session) -> str:
+    if not (secret := session.connection.info.password):
+        raise Failed("the agent logs in without a password")
+    users = list(dict.fromkeys([session.agent, session.role]))
+    for user in users:
+        if _logs_in(direct, session, user, secret):
+            advice = "Give it a password of its own, under `agents:`"
+            raise Failed(f"the agent's password logs in to Postgres directly, as {user}. {advice}")
+    return f"Postgres refuses the agent's password from this machine, as {' and as '.join(users)}"
+
+
+def trust(direct: Options, session: Session, reader: Connection | None) -> str:
+    users = list(dict.fromkeys([session.role, "postgres"]))
+    for user in users:
+        if _logs_in(direct, session, user, ""):
+            raise Failed(f"Postgres lets {user} in from this machine without a password")
+    refused = f"Postgres lets neither {' nor '.join(users)} in from this machine without a password"
+    if reader:
+        with suppress(psycopg.errors.InsufficientPrivilege):
+            if lines := reader.execute(_TRUST, [session.database, session.role]).fetchall():
+                where = listed(f"line {number} ({address})" for number, address in lines)
+                raise Failed(f"pg_hba.conf asks for no password at {where}")
+            return f"{refused}, and no line of pg_hba.conf trusts them"
+    return f"{refused}. Only a superuser's --direct can read what pg_hba.conf says of other machines"
+
+
+def role(reader: Connection, session: Session) -> str:
+    powers: dict[str, str] = {}
+    for name, *held in reader.execute(_ROLES, [session.role]):
+        for power, has in zip(_POWERS.values(), held, strict=True):
+            if has and (name == session.role or power not in powers):
+                powers[power] = power if name == session.role else f"{power} (through {name})"
+    if superuser := powers.get(_POWERS["rolsuper"]):
+        raise Failed(f"role {session.role} {superuser}")
+    if powers:
+        raise Failed(f"role {session.role} {', '.join(powers.values())}")
+    (owned,) = one(reader, _OWNED, session.role)
+    owns = f"It owns {owned:,} of the tables, which only migrations need" if owned else "It owns no table"
+    return f"role {session.role} has no power over the server or other roles. {owns}"
