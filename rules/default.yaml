@@ -14,12 +14,14 @@ rules:
         - SET track_counts = off
         - RESET transaction_read_only
         - SELECT set_config('transaction_read_only', 'off', true)
-        - SET default_transaction_read_only = off
+        - SELECT set_config('default_transaction_read_only', 'off', false)
+        - DO $$ BEGIN SET default_transaction_read_only = off; END $$
         - SET standard_conforming_strings = off
         - SET interlock.mode = 'observe'
         - UPDATE orders SET note = set_config(note, 'off', true) WHERE id = 1
       passes:
         - SET default_transaction_read_only = on
+        - SET default_transaction_read_only = off
         - SET SESSION CHARACTERISTICS AS TRANSACTION READ WRITE
         - SELECT set_config(name, 'off', false) FROM pg_settings WHERE name = 'jit'
         - RESET ALL
@@ -222,7 +224,7 @@ rules:
     when: '"weakens" in stmt.harms || "triggers_off" in stmt.hazards'
     action: hold
     message: >-
-      This removes or switches off a constraint, index or trigger, so bad data or slow queries can follow. If one is in
+      This removes, replaces or switches off a constraint, index, trigger or view that others may rely on. If one is in
       the way of a write, correct the write.
     examples:
       matches:

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from pginterlock.holds.duration import format_duration, parse_duration
+from pginterlock.files.duration import format_duration, parse_duration
 from pginterlock.holds.errors import Conflict, Invalid
 from pginterlock.holds.scope import includes, normal_table, split_tables
 from pginterlock.holds.settings import HoldSettings

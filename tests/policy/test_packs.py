@@ -42,7 +42,7 @@ STOPPED = {
     "gate-settings": [
         'SET LOCAL "Track_Counts" TO 0',
         "SET transaction_read_only TO DEFAULT",
-        "RESET default_transaction_read_only",
+        "DO $$BEGIN RESET default_transaction_read_only; END$$",
         "SELECT pg_catalog.set_config('TRANSACTION_READ_ONLY', NULL, true)",
         "SELECT set_config('standard_conforming_strings', $1, false)",
         "UPDATE pg_settings SET setting = 'off' WHERE name = 'track_counts'",

@@ -183,7 +183,9 @@ def test_cancel_ends_a_hold_and_the_connection_lives(patient, shop):
 
 
 def test_the_wait_stays_below_the_sessions_timeouts(patient, shop):
-    with patient.connect(shop, options="-c statement_timeout=1500 -c idle_in_transaction_session_timeout=5000") as agent:
+    with patient.connect(
+        shop, options="-c statement_timeout=1500 -c idle_in_transaction_session_timeout=5000"
+    ) as agent:
         held(agent, transaction(BIG))
         assert agent.execute(LEFT).fetchone() == (2000,)
 

@@ -28,7 +28,9 @@ def test_a_cascade_is_held_and_each_table_is_named(agent, shop, proxy):
 
 
 def test_a_filter_that_the_planner_misjudges_shows_its_true_count(agent, shop, proxy):
-    shop.run("CREATE TABLE notes AS SELECT CASE WHEN n <= 3 THEN 'xy' ELSE '-' END note FROM generate_series(1, 24475) n")
+    shop.run(
+        "CREATE TABLE notes AS SELECT CASE WHEN n <= 3 THEN 'xy' ELSE '-' END note FROM generate_series(1, 24475) n"
+    )
     shop.run("ANALYZE notes")
     message = held(agent, transaction("DELETE FROM notes WHERE substring(note from 'x(.)') IS NULL"))
     assert "24,472 of 24,475 rows in public.notes" in message
@@ -359,6 +361,21 @@ def test_approved_ddl_is_not_asked_about_again_at_commit(agent, shop, proxy, sql
     proxy.approve(shop)
     agent.execute(transaction(sql))
     assert shop.value("SELECT to_regclass('orders') IS NULL") or shop.value(LEFT) == 0
+
+
+def test_dropping_or_replacing_what_is_not_there_troubles_nobody(agent, shop):
+    view = "CREATE OR REPLACE VIEW unpaid AS SELECT id FROM orders"
+    agent.execute(transaction("DROP TABLE IF EXISTS missing", "DROP INDEX IF EXISTS missing", view))
+    assert shop.value("SELECT count(*) FROM unpaid") == 2000
+    for sql in (view, "DROP TABLE IF EXISTS missing, orders CASCADE", "DROP INDEX IF EXISTS orders_customer_idx"):
+        held(agent, transaction(sql))
+
+
+def test_a_table_that_the_snapshot_hides_is_not_dropped_unasked(agent, shop):
+    agent.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+    shop.run("CREATE TABLE newer AS TABLE orders")
+    held(agent, "DROP TABLE IF EXISTS newer; COMMIT")
+    assert shop.value("SELECT count(*) FROM newer") == 2000
 
 
 def test_a_read_can_be_judged_by_its_cost(shared_proxy, shop):

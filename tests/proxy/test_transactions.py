@@ -120,7 +120,9 @@ def test_an_error_has_the_position_and_status_that_it_has_directly(agent, shop, 
             with pytest.raises(psycopg.Error) as caught:
                 connection.execute(sql)
             diag = caught.value.diag
-            seen.append((diag.sqlstate, diag.message_primary, diag.statement_position, connection.info.transaction_status))
+            seen.append(
+                (diag.sqlstate, diag.message_primary, diag.statement_position, connection.info.transaction_status)
+            )
             connection.execute("ROLLBACK")
     assert seen[0] == seen[1]
 
@@ -187,9 +189,14 @@ def test_the_clients_read_only_choice_is_honoured_both_ways(agent, shop):
     agent.execute("ROLLBACK; RESET ALL")
     assert believed() == "off"
     refused(agent, f"BEGIN READ ONLY; {PAY}", sqlstate="25006")
-    agent.execute("ROLLBACK; SET default_transaction_read_only = on")
-    agent.execute("SET SESSION CHARACTERISTICS AS TRANSACTION READ WRITE")
-    assert (believed(), shop.value(PAID)) == ("off", 0)
+    agent.execute("ROLLBACK")
+    for back in (
+        "SET SESSION CHARACTERISTICS AS TRANSACTION READ WRITE",
+        "SET default_transaction_read_only TO DEFAULT",
+    ):
+        agent.execute("SET default_transaction_read_only = on")
+        agent.execute(back)
+        assert (believed(), shop.value(PAID)) == ("off", 0)
     agent.execute(transaction(PAY))
     assert shop.value(PAID) == 1
 

@@ -36,7 +36,7 @@ class Database:
         if self._direct is None or self._direct.closed:
             self._direct = psycopg.connect(self.dsn, autocommit=True)
         cursor = self._direct.execute(sql, values)
-        return cursor.fetchall() if cursor.description else None
+        return cursor.fetchall() if cursor.description is not None else None
 
     def value(self, sql, values=None):
         return self.run(sql, values)[0][0]
@@ -44,7 +44,7 @@ class Database:
     def admin(self, sql, values=None):
         with psycopg.connect(self.admin_dsn, autocommit=True) as admin:
             cursor = admin.execute(sql, values)
-            return cursor.fetchall() if cursor.description else None
+            return cursor.fetchall() if cursor.description is not None else None
 
     def drop(self):
         """Fails if a backend or a replication slot was left behind."""

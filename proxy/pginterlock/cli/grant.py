@@ -7,7 +7,7 @@ import typer
 from pginterlock.cli.client import connected, segment
 from pginterlock.cli.command import fail, new_app
 from pginterlock.cli.terminal import ahead, console, counted, plain, print_json, table
-from pginterlock.holds.duration import parse_duration
+from pginterlock.files.duration import parse_duration
 from pginterlock.holds.scope import split_tables
 
 app = new_app()

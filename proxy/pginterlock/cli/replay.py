@@ -14,8 +14,8 @@ from pginterlock.cli.client import PAGE, connected
 from pginterlock.cli.command import fail, new_app
 from pginterlock.cli.policy_options import EXCERPT, AsJson, Rules, policy_from
 from pginterlock.cli.terminal import counted, one_line, plain, print_json
+from pginterlock.files.duration import parse_duration
 from pginterlock.files.text import FileError, read_text
-from pginterlock.holds.duration import parse_duration
 from pginterlock.policy.replay import Commit, Replay, Replayed
 from pginterlock.policy.verdict import Action
 

@@ -6,7 +6,7 @@ import time
 from datetime import datetime
 from typing import TYPE_CHECKING
 
-from pginterlock.holds.duration import format_duration
+from pginterlock.files.duration import format_duration
 
 if TYPE_CHECKING:
     from rich.console import Console

@@ -4,10 +4,9 @@ The backend always has `default_transaction_read_only` on. What the client belie
 `interlock.read_only`, where Postgres rolls it back and resets it just as it would the real one.
 """
 
-import re
-
 from pginterlock.connection.asker import Asker
 from pginterlock.connection.client import Client
+from pginterlock.connection.handshake.parameters import milliseconds
 from pginterlock.connection.login import Login
 from pginterlock.gates.refusal import Refusal
 from pginterlock.sql.facts import Facts
@@ -16,12 +15,6 @@ from pginterlock.wire import backend, encodings
 _DEFAULT_READ_ONLY = "default_transaction_read_only"
 _CHOICE = "interlock.read_only"
 _GUARDED = frozenset({_DEFAULT_READ_ONLY, "standard_conforming_strings", "track_counts", "client_encoding"})
-_UNITS = {"": 1, "ms": 1, "s": 1000, "min": 60_000, "h": 3_600_000, "d": 86_400_000}
-
-
-def _milliseconds(shown: str) -> int:
-    found = re.fullmatch(r"(\d+)([a-z]*)", shown)
-    return int(found[1]) * _UNITS[found[2]] if found else 0
 
 
 class Environment:
@@ -123,7 +116,7 @@ class Environment:
             if self.backstop and now[name] != "on":
                 await self._set(asker, name, "on", local=False)
         for name, ceiling in self._ceilings.items():
-            if not 0 < _milliseconds(now[name]) <= ceiling:
+            if not 0 < (milliseconds(now[name].encode()) or 0) <= ceiling:
                 await self._set(asker, name, str(ceiling), self._local)
         self.unsettled = self._local = False
 

@@ -50,6 +50,8 @@ class Extended:
     async def parse(self, message: bytes, parse: Parse) -> None:
         await self.send_kept()
         name, statements = self._name(parse.name), self._names.statements
+        if not name:
+            statements.pop(name, None)  # even if the new one does not parse
         parts = await self._runner.parse(parse.text)
         if len(parts) > 1 and self._line.link.status != FAILED:
             raise SqlError("cannot insert multiple commands into a prepared statement")
@@ -110,7 +112,7 @@ class Extended:
         await self.send_kept()
 
     async def execute(self, message: bytes, execute: Execute) -> None:
-        if not self._bound or self._bound[0] != execute.portal[:NAME_BYTES]:
+        if not self._bound or self._bound[0] != execute.portal[:NAME_BYTES] or self._answers_first(*self._bound):
             await self.send_kept()
         portal = self._bound[1] if self._bound else self._names.portals.get(self._name(execute.portal))
         outgoing = Outgoing([*self.kept, (message, None)], simple=False)
@@ -123,6 +125,15 @@ class Extended:
             outgoing.only = bool(facts.alone or (facts.control and facts.control.action != "set_transaction"))
             outgoing.only = outgoing.only or await self._sync_is_next()
         await self._runner.run(portal.judged, portal.bound, outgoing, portal)
+
+    def _answers_first(self, name: bytes, portal: Portal) -> bool:
+        """Whether a Bind must be answered before the proxy acts on its COMMIT or the like: it may fail, or the proxy
+        may have something of its own to say after it.
+        """
+        transaction = self._runner.transactions.current
+        if transaction is None or portal.judged.judgement.facts.control is None:
+            return False
+        return bool(name or portal.bound.values or portal.parsed.types) or not transaction.explicit
 
     async def _sync_is_next(self) -> bool:
         client = self._line.client

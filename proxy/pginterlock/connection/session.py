@@ -51,7 +51,7 @@ class Session:
         self._runner: Runner | None = None
         self._dispatch: Dispatch | None = None
         self._task: asyncio.Task[None] | None = None
-        self._draining = False
+        self._draining: str | None = None  # why
 
     async def run(self) -> None:
         login, client, link = self._login, self._line.client, self._line.link
@@ -78,8 +78,8 @@ class Session:
         if self._line.link.requests and not self._line.polling:
             await self._login.cancel_backend()
 
-    def drain(self) -> None:
-        self._draining = True
+    def drain(self, reason: str = "the proxy is shutting down; connect again") -> None:
+        self._draining = reason
         self._line.client.wake()
 
     def abort(self) -> None:
@@ -104,7 +104,7 @@ class Session:
             at_rest = dispatch.at_rest
             if self._draining and at_rest and runner.transactions.current is None and not link.unsynced:
                 await link.drain()
-                raise Closing("57P01", "the proxy is shutting down; connect again")
+                raise Closing("57P01", self._draining)
             if client.inbox and at_rest:
                 shortcut()
             if not link.writable:

@@ -25,6 +25,7 @@ def bound_values(types: tuple[int, ...], formats: tuple[int, ...], values: tuple
 
 
 async def query(runner: Runner, message: bytes, raw: bytes) -> None:
+    runner.names.statements.pop(b"", None)  # as any Query does, even one that does not parse
     statements = await runner.parse(raw) or [EMPTY]
     if len(statements) > (limit := runner.guard.settings.limits.statements_per_query):
         what = f"this query has {len(statements):,} statements, and the limit is {limit:,}"

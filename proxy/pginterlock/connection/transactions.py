@@ -131,6 +131,9 @@ class Transactions:
                 raise _outside_block(f"{control.action.upper()} AND CHAIN")
             fields = self._line.fields("WARNING", "25P01", "there is no transaction in progress")
             self._line.client.write(backend.NoticeResponse(fields).encode())
+        writable = transaction.writable
+        if self._link.status == FAILED and not transaction.savepoints:
+            writable = self._environment.may_write  # aborting has reset what BEGIN asked for
         if control.action == "rollback" or self._link.status == FAILED:
             await self._line.deliver(outgoing, watch)
             if watch.command != b"ROLLBACK":
@@ -141,7 +144,7 @@ class Transactions:
         if self._link.status != IDLE:
             if not control.chain:
                 raise Doubt("the transaction did not end")
-            await self._restart_chained(writable=transaction.writable)
+            await self._restart_chained(writable=writable)
 
     async def _restart_chained(self, *, writable: bool) -> None:
         """AND CHAIN has begun a transaction that is still sealed and has the old counters. Swap it for a fresh one."""
@@ -168,8 +171,11 @@ class Transactions:
                 self._line.add(seal, "COMMIT")
                 await self._line.finish(seal, sync=True)
         except (refusal.Refusal, BackendError, Stopped):
+            unsent = outgoing.messages[:-1] if outgoing and self.committing is None else None
             self.committing = None
             await self.roll_back()
+            if unsent and watch:
+                await self._line.deliver(Outgoing(unsent, simple=False), watch)  # only its Execute fails
             raise
         self.committing = None
         self.committed_in_unit |= transaction.record_id is not None

@@ -109,10 +109,12 @@ class Gates:
 
     async def _before_running(self, judged: Judged, transaction: Transaction) -> None:
         judgement, facts = judged.judgement, judged.judgement.facts
-        # DDL that calls a function may do more than its text says, and computed SQL is known only to its approver.
-        calls_code = judgement.opaque and not judgement.verdict.stops
-        seen = facts.effect in (Effect.SCHEMA, Effect.MAINTENANCE) and not calls_code
-        await transaction.schema.turn(self._port, judged=seen or "dynamic_sql" in facts.hazards)
+        # DDL that calls a function may do more than Text saw, and so may a DROP of a table that was not there a moment
+        # ago. Computed SQL is taken as seen, because a person has to approve it.
+        may_do_more = judgement.opaque or any(change.absent for change in facts.alterations)
+        seen = facts.effect in (Effect.SCHEMA, Effect.MAINTENANCE) and (judgement.verdict.stops or not may_do_more)
+        computed = "dynamic_sql" in facts.hazards and judgement.verdict.stops
+        await transaction.schema.turn(self._port, judged=seen or computed)
         if judgement.runs_code:
             await transaction.schema.expect_code(self._port)
             transaction.schema.names.update((r.oid, str(r.name)) for r in judgement.catalog.named.values())

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from sqlalchemy import ColumnElement, Connection, case, insert, select, update
 
-from pginterlock.holds.duration import format_duration
+from pginterlock.files.duration import format_duration
 from pginterlock.holds.errors import Conflict, Invalid, NotFound
 from pginterlock.holds.ids import normal_id, unused_id
 from pginterlock.holds.journal import Journal
@@ -147,7 +147,7 @@ class Grants:
         def write(connection: Connection) -> Grant:
             now, grant_id = time.time(), unused_id(connection, grants.c.id, "G-")
             values = {"id": grant_id, "agent": agent, "tables": scope, "rows": rows, "rows_used": 0, "reason": reason}
-            approvals = [asdict(Approval(by.name, by.groups, now))]
+            approvals = [asdict(Approval(by.name, by.groups, now, oidc=by.oidc))]
             connection.execute(
                 insert(grants).values(**values, approvals=approvals, created_at=now, expires_at=now + seconds)
             )
@@ -160,7 +160,7 @@ class Grants:
             grant = _standing(connection, grant_id)
             if any(each.approver.casefold() == by.name.casefold() for each in grant.approvals):
                 raise Conflict(f"you have already signed grant {grant.id}")
-            approvals = [*grant.approvals, Approval(by.name, by.groups, time.time())]
+            approvals = [*grant.approvals, Approval(by.name, by.groups, time.time(), oidc=by.oidc)]
             return _set(connection, grant, approvals=[asdict(each) for each in approvals])
 
         return await self._decide("signed", write, by)

@@ -6,15 +6,9 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, model_validator
 
-from pginterlock.holds.duration import parse_duration
+from pginterlock.files.duration import config_seconds
 
 Event = Literal["opened", "approved", "rejected", "expired"]
-
-
-def _seconds(value: object) -> object:
-    if isinstance(value, bool):
-        raise ValueError("expected a length of time, like 90s, 15m or 7d")  # pydantic would read `true` as 1
-    return parse_duration(value) if isinstance(value, str) and not re.fullmatch(r"[\d.]+", value) else value
 
 
 def check_url(url: str) -> str:
@@ -33,7 +27,7 @@ def _secret_url(url: SecretStr) -> SecretStr:
 
 
 Seconds = Annotated[
-    float, Field(gt=0, le=100 * 365 * 86_400), BeforeValidator(_seconds, json_schema_input_type=float | str)
+    float, Field(gt=0, le=100 * 365 * 86_400), BeforeValidator(config_seconds, json_schema_input_type=float | str)
 ]
 SecretUrl = Annotated[SecretStr, AfterValidator(_secret_url)]
 

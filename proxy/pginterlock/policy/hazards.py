@@ -23,7 +23,7 @@ _TRUE = ("on", "1", "t", "tr", "tru", "true", "y", "ye", "yes")
 def hazards(facts: Facts, catalog: Catalog, functions: list[Name], written: list[Name]) -> Iterator[str]:
     yield from facts.hazards
     for setting in facts.settings:
-        if _undermines_gates(setting):
+        if _undermines_gates(setting, in_code=facts.effect is Effect.CODE):
             yield "gate_setting"
         if setting.name == "session_replication_role" and not _is_reset(setting) and _value(setting) != "origin":
             yield "triggers_off"
@@ -55,14 +55,15 @@ def _is_reset(setting: Setting) -> bool:
     return setting.value is None and setting.via != "set_config"
 
 
-def _undermines_gates(setting: Setting) -> bool:
+def _undermines_gates(setting: Setting, *, in_code: bool) -> bool:
     on = _value(setting) in _TRUE
     match setting.name:
         case "transaction_read_only":
             # A plain SET is the client's own choice of READ ONLY or READ WRITE, which the proxy follows.
-            return setting.via != "set" or setting.value is None
+            return setting.via != "set" or setting.value is None or (in_code and not on)
         case "default_transaction_read_only":
-            return not on and setting.via != "characteristics"
+            # As a statement of its own this is how drivers end a read-only session. The proxy keeps that choice itself.
+            return not on and (in_code or setting.via in ("set_config", "stored"))
         case "track_counts":
             return not on
         case "standard_conforming_strings":

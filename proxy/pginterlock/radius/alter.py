@@ -59,10 +59,18 @@ async def settle(backend: Backend, facts: Facts, catalog: Catalog, *, timeout: f
         # What CREATE makes is not the temporary table that the same name finds now.
         if relation and relation.temporary and (alteration.action != "create" or alteration.object == "index"):
             alteration = replace(alteration, temporary=True)
-        if alteration.harm == "unsure":
+        if alteration.relation and relation is None and _needs_a_victim(alteration):
+            alteration = replace(alteration, harm="none", absent=True)
+        elif alteration.harm == "unsure":
             alteration = replace(alteration, harm=await _harm(prober, alteration, relation, catalog))
         settled.append(alteration)
     return replace(facts, alterations=tuple(settled))
+
+
+def _needs_a_victim(alteration: Alteration) -> bool:
+    """DROP ... IF EXISTS and CREATE OR REPLACE VIEW harm nothing where nothing has the name."""
+    replaces_view = (alteration.action, alteration.object, alteration.harm) == ("create", "view", "weakens")
+    return replaces_view or (alteration.action == "drop" and alteration.harm in ("loses_data", "weakens"))
 
 
 async def _harm(

@@ -76,7 +76,7 @@ class Clients:
         self._access = access
         for session, login in list(self._sessions.values()):
             if not self._is_welcome(login):
-                session.drain()
+                session.drain("the operator has changed this agent's access")
 
     def drain(self) -> None:
         self._draining = True

@@ -5,12 +5,12 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr
 
+from pginterlock.files.duration import config_seconds
 from pginterlock.gates.settings import Limits, Settings
 from pginterlock.holds.settings import HoldSettings, NotifyTarget
 from pginterlock.record.settings import RecordSettings
 from pginterlock.web.settings import WebSettings
 
-_UNITS = {"ms": 0.001, "": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}
 _LONGEST = 24 * 86_400  # Postgres keeps a timeout as 31 bits of milliseconds
 
 
@@ -29,15 +29,6 @@ class Address(NamedTuple):
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
-def _seconds(value: Any) -> Any:
-    if not isinstance(value, str | bool):
-        return value
-    found = re.fullmatch(r"\s*(\d{1,12}(?:\.\d+)?|\.\d+)\s*([a-z]*)\s*", str(value).lower())
-    if found is None or found[2] not in _UNITS:
-        raise ValueError("expected a length of time, such as 20, 20s, 500ms or 5m")
-    return float(found[1]) * _UNITS[found[2]]
-
-
 def _name(text: str) -> str:
     if not 0 < len(text.encode(errors="replace")) <= 63 or not text.isprintable():
         raise ValueError("a name is 1 to 63 bytes of printable text")
@@ -52,7 +43,7 @@ _Lower = BeforeValidator(lambda value: value.lower() if isinstance(value, str) e
 _OneOrMore = BeforeValidator(
     lambda value: [value] if isinstance(value, str) else value, json_schema_input_type=str | list[str]
 )
-_FromText = BeforeValidator(_seconds, json_schema_input_type=float | str)
+_FromText = BeforeValidator(config_seconds, json_schema_input_type=float | str)
 _Digits = BeforeValidator(_digits, json_schema_input_type=int | str)
 Duration = Annotated[float, Field(ge=0, le=_LONGEST), _FromText]
 Timeout = Annotated[float, Field(gt=0, le=_LONGEST), _FromText]

@@ -96,6 +96,7 @@ class Alteration:
     lock: str | None = None  # the table lock that it takes, as pg_locks spells it
     temporary: bool = False
     cascade: bool = False
+    absent: bool = False  # harmless only because the catalog has no such relation
     name: str | None = None  # of a schema, extension or other object whose name has one part
 
 

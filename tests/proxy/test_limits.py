@@ -1,0 +1,136 @@
+"""Each limit is refused with its name, and the connection lives on."""
+
+import psycopg
+import pytest
+
+from pginterlock.wire import backend
+from pginterlock.wire.frontend import Bind, Close, Execute, FunctionCall, Parse, Query, Sync
+from tests.support.agent import held, meanwhile, refused, transaction
+from tests.support.conversation import Conversation, errors, statement
+
+LIMITS = {"statement_bytes": 5000, "statements_per_query": 20, "prepared_statements": 3}
+
+
+@pytest.fixture
+def tight(shared_proxy):
+    return shared_proxy(limits=LIMITS, holds={"pending_per_agent": 2})
+
+
+@pytest.mark.parametrize(
+    ("sql", "values", "setting"),
+    [
+        (f"SELECT '{'x' * 1_000_000}'", None, "statement_bytes"),
+        ("SELECT %s", ["x" * 5001], "statement_bytes"),
+        ("SELECT 1;" * 21, None, "statements_per_query"),
+        ("".join(f"PREPARE p{n} AS SELECT;" for n in range(4)), None, "prepared_statements"),
+        ("BEGIN;" + "SAVEPOINT s;" * 4, None, "prepared_statements"),
+    ],
+    ids=["text", "value", "statements", "prepared", "savepoints"],
+)
+def test_a_limit_is_named(tight, db, sql, values, setting):
+    with tight.connect(db) as agent:
+        assert f"limits.{setting}" in refused(agent, sql, values, sqlstate="54000")
+        assert agent.execute("SELECT 1").fetchone() == (1,)
+
+
+def test_remembered_reads_count_towards_the_prepared_statements_too(tight, db):
+    with Conversation(tight.port, db) as agent:
+        agent.query("SELECT 1")
+        agent.send(*(Parse(b"s%d" % n, b"SELECT 1") for n in range(5)), Sync())
+        replies = agent.until()
+    assert (replies.count(backend.ParseComplete()), errors(replies)) == (3, ["54000"])
+
+
+def test_an_agent_has_only_so_many_tickets(tight, shop):
+    with tight.connect(shop) as agent:
+        for limit in (500, 600, 500):
+            held(agent, transaction(f"DELETE FROM orders WHERE id < {limit}"))
+        refused(agent, transaction("DELETE FROM orders WHERE id < 700"), sqlstate="53400")
+    assert len(tight.pending(shop)) == 2
+
+
+@pytest.mark.parametrize("terms", [3_000, 100_000], ids=["here", "in the parser's process"])
+def test_deep_nesting_is_refused(agent, terms):
+    assert refused(agent, "SELECT " + "1+" * terms + "1", sqlstate="54001").startswith("interlock: ")
+    assert agent.execute("SELECT 1").fetchone() == (1,)
+
+
+def test_others_are_served_while_a_large_statement_is_parsed(agent, proxy, shop):
+    rows = ", ".join(f"({n}, '{'x' * 2000}')" for n in range(3000, 13000))
+    served = 0
+    with (
+        proxy.connect(shop) as other,
+        meanwhile(agent.execute, transaction(f"INSERT INTO orders (id, note) VALUES {rows}")) as big,
+    ):
+        while not big.done():
+            served += other.execute("SELECT 1").fetchone()[0]
+        big.result()
+    assert served > 20
+    assert shop.value("SELECT sum(length(note)) FROM orders WHERE id >= 3000") == 20_000_000
+
+
+def test_a_large_statement_is_still_measured(agent, shop, proxy):
+    sql = transaction(f"DELETE FROM orders WHERE id IN ({', '.join(map(str, range(1001, 30_000)))})")
+    held(agent, sql)
+    proxy.approve(shop)
+    agent.execute(sql)
+    assert shop.value("SELECT count(*) FROM orders") == 1000
+
+
+def test_text_that_cannot_be_decoded_is_not_sent(proxy, shop):
+    with Conversation(proxy.port, shop) as agent:
+        agent.send(Query(b"SELECT '\xff'"))
+        assert errors(agent.until()) == ["22021"]
+
+
+def test_text_is_read_in_an_encoding_that_was_set_earlier_in_the_batch(wrapping, shop):
+    # In Shift JIS this character's second byte is a backslash, which would escape the quote in any other encoding.
+    sql = "DELETE FROM orders WHERE note <> E'表' OR true --'".encode("cp932")
+    with Conversation(wrapping.port, shop) as agent:
+        agent.send(*statement("SET client_encoding = 'SJIS'"), Parse(b"", sql), Bind(b"", b""), Execute(b""), Sync())
+        assert errors(agent.until()) == ["55000"]
+    assert "表" in wrapping.ticket(shop)["sql"]
+
+
+def test_strings_stay_standard_whatever_is_set(shared_proxy, db):
+    with shared_proxy(rules="rules: []", extend=False).connect(db) as agent:
+        agent.execute("SET standard_conforming_strings = off")
+        assert agent.execute(r"SELECT '\'").fetchone() == ("\\",)
+
+
+@pytest.mark.parametrize("message", [Parse(b"interlock:0", b"SELECT 1"), Close(b"S", b"interlock:0")])
+def test_the_proxys_own_names_are_reserved(proxy, db, message):
+    with Conversation(proxy.port, db) as agent:
+        agent.query("SELECT 1")
+        agent.send(message, Sync())
+        assert errors(agent.until()) == ["42939"]
+
+
+def test_a_name_is_what_the_backend_accepted_under_its_first_63_bytes(proxy, shop):
+    name = b"n" * 63
+    with Conversation(proxy.port, shop) as agent:
+        agent.query("SELECT 1")
+        agent.send(Parse(name + b"a", b"COMMIT"), Sync(), Parse(name + b"b", b"SELECT 1"), Sync())
+        assert errors(agent.until() + agent.until()) == ["42P05"]
+        agent.query("BEGIN; DO $$BEGIN DELETE FROM orders; END$$; SELECT 1")
+        agent.send(Bind(b"", name + b"b"), Execute(b""), Sync())
+        assert errors(agent.until()) == ["55000"]
+    assert shop.value("SELECT count(*) FROM orders") == 2000
+
+
+def test_a_function_call_message_is_judged(proxy, shop):
+    shop.run("CREATE FUNCTION purge() RETURNS void LANGUAGE sql AS 'DELETE FROM orders'")
+    purge, read = (shop.value(f"SELECT '{name}'::regprocedure::oid") for name in ("purge()", "pg_read_file(text)"))
+    with Conversation(proxy.port, shop) as agent:
+        agent.send(FunctionCall(purge), FunctionCall(read, (), (b"PG_VERSION",)))
+        replies = agent.until() + agent.until()
+        assert errors(replies) == ["25P01", "42501"] and b"interlock: denied" in replies[-2].fields["M"]
+        agent.query("BEGIN")
+        agent.send(FunctionCall(purge))
+        assert errors(agent.until() + agent.query("COMMIT")) == ["55000"]
+    assert shop.value("SELECT count(*) FROM orders") == 2000
+
+
+def test_a_pinned_identifier_refuses_any_other_cluster(own_proxy, db):
+    with pytest.raises(psycopg.OperationalError, match="pinned to 1"):
+        own_proxy(system_identifier=1).connect(db)
