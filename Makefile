@@ -16,10 +16,8 @@ test:
 		python -m pytest $(PYTEST_FLAGS) $(TESTS)
 
 lint:
-	@scripts/with dev -- ruff check .
-	@scripts/with dev -- ruff format --check .
-	@scripts/with dev -- mypy
-	@scripts/with dev -- lint-imports
+	@scripts/with dev -- sh -c 'for check in "ruff check ." "ruff format --check ." mypy lint-imports; do \
+		$$check || failed="$$failed [$$check]"; done; [ -z "$$failed" ] || { echo "failed:$$failed" >&2; exit 1; }'
 
 bench:
 	@scripts/with dev postgres pgbouncer pgbadger -- python -m bench $(BENCH_FLAGS)

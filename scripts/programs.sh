@@ -56,9 +56,15 @@ from_debian() {
         die "found no $package, and could not get Debian's. Install it, put it on PATH, and try again."
 }
 
-need_chromium() { have chromium || from_debian chromium /usr/lib/chromium/chromium; }
 need_pgbouncer() { have pgbouncer || from_debian pgbouncer /usr/sbin/pgbouncer; }
 need_pgbadger() { have pgbadger || from_debian pgbadger /usr/bin/pgbadger; }
+
+need_chromium() {
+    have chromium && return
+    # It reads these files from beside itself, so an installed copy of them is no use to an unpacked one.
+    is_root || unpack chromium-common || true
+    from_debian chromium /usr/lib/chromium/chromium
+}
 
 need_prometheus() {
     have prometheus || from_debian prometheus /usr/bin/prometheus
