@@ -25,6 +25,11 @@ from tests.support.proxy import TOKEN
 
 LIMIT_MB = 300
 DIGEST = "SELECT count(*), sum(hashtextextended(big::text, 0)) FROM big"
+BACKLOG = """DO $$DECLARE marker text; n int := 0; BEGIN FOREACH marker IN ARRAY '{{{markers}}}'::text[] LOOP
+n := n + 1;
+UPDATE pgbench_accounts SET abalance = n WHERE aid = n; UPDATE pgbench_tellers SET tbalance = n WHERE tid = n % 40 + 1;
+UPDATE pgbench_branches SET bbalance = n WHERE bid = n % 4 + 1; INSERT INTO pgbench_history VALUES (1, 1, n, n, now());
+PERFORM pg_logical_emit_message(true, '{prefix}', marker); COMMIT; END LOOP; END$$"""
 
 
 def peak_mb(process: psutil.Process) -> float:
@@ -60,6 +65,7 @@ def tpcb(recorded: Recorded, seconds: int) -> bool:
     subprocess.run([pgbench, "-iq", "-s4", recorded.db.dsn], check=True, capture_output=True)
     set_up(recorded.db)
     recorded.settled(recorded.commit("UPDATE pgbench_branches SET bbalance = 0"))
+    eventually(lambda: recorded.status()["slot_lag_bytes"] < 100_000)  # loading the tables is not the load
     proxy, recorder = processes(recorded)
     proxy_cpu, recorder_cpu, worst = cpu(proxy), cpu(recorder), 0
     command = [pgbench, "-n", "-c4", f"-T{seconds}", "-Mprepared", recorded.proxy.dsn(recorded.db)]
@@ -78,6 +84,31 @@ def tpcb(recorded: Recorded, seconds: int) -> bool:
         f"{spent / (cpu(proxy) - proxy_cpu):.2f} of the proxy's; {recorded.status()['mismatches']} mismatches"
     )
     return behind < seconds / 5 and not recorded.status()["mismatches"]
+
+
+async def backlog(recorded: Recorded, folder: Path, count: int = 20_000) -> None:
+    """How fast the recorder could go: the same load, made inside Postgres while no recorder runs."""
+    recorded.proxy.stop()
+    store = await Store.open(str(folder))
+    record = Record(store, dsn=recorded.db.admin_dsn)
+    await record.start()
+    while not (record.recorder_up and record.supervisor and record.supervisor.pid):
+        await asyncio.sleep(0.1)
+    recorder, ids = psutil.Process(record.supervisor.pid), [record.new_id() for _ in range(count)]
+    operations = {"accounts": "update", "tellers": "update", "branches": "update", "history": "insert"}
+    changes = [{"table": f"public.pgbench_{name}", "operation": what, "rows": 1} for name, what in operations.items()]
+    for id in ids:
+        record.append("commit", "agent", {"database": recorded.db.name, "changes": changes}, id=id)
+    await record.flush()
+    recorder.suspend()
+    recorded.db.run(BACKLOG.format(markers=",".join(map(record.marker_text, ids)), prefix=record.marker.PREFIX))
+    began, ended = cpu(recorder), time.time()
+    recorder.resume()
+    while record.status.read_until < ended:
+        await asyncio.sleep(0.1)
+    print(f"backlog of {count:,}: {(cpu(recorder) - began) / count * 1e6:.0f} µs of the recorder's CPU a transaction")
+    await record.close()
+    await store.close()
 
 
 def large(recorded: Recorded, rows: int) -> bool:
@@ -114,6 +145,7 @@ def main() -> None:
         asyncio.run(chain(Path(folder, "chain")))
         with Recorded(cluster, Path(folder)) as recorded:
             passed = [tpcb(recorded, options.seconds), large(recorded, options.rows)]
+            asyncio.run(backlog(recorded, Path(folder, "state")))
     sys.exit(0 if all(passed) else 1)
 
 

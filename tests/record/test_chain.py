@@ -114,7 +114,7 @@ async def test_a_saved_checkpoint_shows_what_was_cut_off(store, tmp_path):
 
 
 async def test_pruning_keeps_the_chain_verifiable(store, tmp_path):
-    record = await filled(store, tmp_path, keep=1e-6)
+    record = await filled(store, tmp_path, keep="0.000001s")
     await record.prune()
     assert await history.entries(record, Search(), 10) == []
     assert await faults(record) == []
@@ -124,6 +124,12 @@ async def test_pruning_keeps_the_chain_verifiable(store, tmp_path):
     assert await faults(record) == []
     await run(store, "DELETE FROM record_entries WHERE seq = 6")
     assert await faults(record) == [(6, "missing")]
+
+
+def test_a_retention_period_needs_its_unit():
+    assert RecordSettings(keep="30 days").keep == 30 * 86400
+    with pytest.raises(ValueError, match="not a length of time"):
+        RecordSettings(keep=30)
 
 
 async def test_backdating_does_not_get_entries_pruned(store, tmp_path):

@@ -100,7 +100,7 @@ async def test_a_recorder_that_is_killed_resumes_and_its_images_expire(wal_clust
         assert large.changes == 10_000
         assert [each["id"] for each in await history.entries(record, history.Search(("images",)), 9)] == ids[::-1]
 
-        record.settings = RecordSettings(keep_images=1e-6)
+        record.settings = RecordSettings(keep_images="0.000001s")
         await record.prune()
         with pytest.raises(CannotUndo, match="no longer kept"):
             await request.script_text(record, await chosen(record, ids[0]))

@@ -96,9 +96,20 @@ def test_only_a_genuine_marker_has_a_transaction_kept_and_only_once(recorded):
     assert recorded.script(first).partition("\\set")[2] == script.partition("\\set")[2]
 
 
+def test_a_commit_whose_entry_was_lost_is_flagged_and_can_be_undone(recorded):
+    recorded.tables(PEOPLE)
+    before, id = recorded.contents(), marker.new_id()
+    text = marker.text(bytes.fromhex(state(recorded, "SELECT secret FROM record_recorder")[0][0]), id)
+    recorded.db.run(f"DELETE FROM people; SELECT pg_logical_emit_message(true, '{marker.PREFIX}', '{text}')")
+    eventually(lambda: state(recorded, "UPDATE record_unchecked SET at = 0 WHERE id = ? RETURNING id", id))
+    eventually(lambda: id in [each["id"] for each in kinds(recorded, "mismatch")])
+    assert "was never stored" in recorded.cli("log", id).stdout
+    recorded.undo(id)
+    assert recorded.contents() == before
+
+
 def test_more_in_the_wal_than_was_measured_is_flagged(recorded):
     recorded.tables(PEOPLE)
-    mismatches = recorded.status()["mismatches"]
     with psycopg.connect(recorded.db.admin_dsn) as superuser:
         superuser.execute(
             """CREATE FUNCTION unseen() RETURNS void LANGUAGE sql SECURITY DEFINER SET track_counts = off
@@ -110,7 +121,8 @@ def test_more_in_the_wal_than_was_measured_is_flagged(recorded):
         ("public.notes", 0, 50)
     ]
     assert "MISMATCH" in recorded.cli("log", "--limit", 1).stdout
-    eventually(lambda: recorded.status()["mismatches"] == mismatches + 1)
+    assert kinds(recorded, "mismatch")[0]["id"] == id
+    eventually(lambda: recorded.status()["mismatches"] == len(kinds(recorded, "mismatch")))
 
 
 @pytest.mark.parametrize(

@@ -133,7 +133,10 @@ def _show(client: Client, id: str, limit: int, as_json: bool) -> None:
     if as_json:
         print(json.dumps(found | {"rows": diff["rows"]}))
         return
-    lines = [f"Transaction {found['id']} by {found['agent'] or 'an unknown agent'} on {found['database']}, at {found['at']}", ""]
+    lines = [
+        f"Transaction {found['id']} by {found['agent'] or 'an unknown agent'} on {found['database']}, at {found['at']}",
+        "",
+    ]
     lines += [f"  {' '.join(statement['sql'].split())}" for statement in found.get("statements", ())]
     lines += [f"  and {found['omitted']:,} more"] if found.get("omitted") else []
     lines += ["", f"{'reported':>10} {'measured':>10} {'WAL':>10}"]

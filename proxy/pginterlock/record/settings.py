@@ -1,24 +1,18 @@
 """The `record:` key of the config file."""
 
-import re
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+from pginterlock.files.duration import parse_duration
 
 
-def seconds(value: Any) -> Any:
-    if not isinstance(value, str):
-        return value
-    if not (found := re.fullmatch(r"\s*(\d{1,12}(?:\.\d+)?)\s*([smhdw]?)\s*", value.lower())):
-        raise ValueError(f"{value!r} is not a length of time such as 90s, 10m, 12h or 30d")
-    return float(found[1]) * _UNITS[found[2]]
+def _seconds(value: object) -> float:
+    """A unit is required: `keep: 30`, meant as days and read as seconds, would erase the record."""
+    return parse_duration(str(value))
 
 
-Period = Annotated[
-    float, Field(gt=0, le=100 * 365 * 86400), BeforeValidator(seconds, json_schema_input_type=float | str)
-]
+Period = Annotated[float, Field(gt=0, le=100 * 365 * 86400), BeforeValidator(_seconds, json_schema_input_type=str)]
 
 
 class RecordSettings(BaseModel):
@@ -36,7 +30,11 @@ class RecordSettings(BaseModel):
         default=(), description="Other public keys whose checkpoints count as genuine."
     )
     keep: Period | None = Field(default=None, description="How long entries are kept. For ever by default.")
-    keep_images: Period | None = Field(default=30 * 86400.0, description="How long row images, and so undo, are kept.")
+    keep_images: Period | None = Field(
+        default=30 * 86400.0,
+        json_schema_extra={"default": "30d"},
+        description="How long row images, and so undo, are kept.",
+    )
     undo_approvers: tuple[str, ...] | None = Field(
         default=None,
         description="The approvers who may fetch undo scripts, which hold unmasked values. All by default.",
