@@ -1,0 +1,64 @@
+"""The proxy against PgBouncer. Every figure is a ratio within one run.
+
+python -m bench [--rounds 5] [--seconds 3] [--only TPC-B] [--clients 8]
+"""
+
+import argparse
+import os
+import platform
+from statistics import median
+
+from bench import costs
+from bench.compare import Ratio, added_latency, interleave
+from bench.loads import loads
+from bench.rig import rig
+
+HEADER = (
+    "| Load | Clients | Share of PgBouncer | Per second | Added ms, p50 / p99 | PgBouncer's | CPU µs each | MB |\n"
+    "|---|--:|--:|--:|--:|--:|--:|--:|"
+)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--seconds", type=int, default=3, help="of each run")
+    parser.add_argument("--only", help="the loads whose name holds this; `costs` for the figures after the chart")
+    parser.add_argument("--clients", type=int)
+    options = parser.parse_args()
+    rounds, seconds = options.rounds, options.seconds
+
+    with rig() as bench:
+        print(f"{os.cpu_count()} cores, {platform.machine()}, Postgres {bench.cluster.version}, ", end="")
+        print(f"Python {platform.python_version()}. Median (lowest–highest) of {rounds} rounds of {seconds} s.\n")
+        print(HEADER)
+        proxy, chart = bench.proxy()[0], []
+        targets = [bench.direct, bench.pgbouncer(), proxy]
+        for load in loads(bench):
+            if (options.only or "") not in load.name or options.clients not in (None, load.clients):
+                continue
+            runs = interleave(load.run, targets, rounds, seconds)
+            share = Ratio.of(runs, proxy.name, "pgbouncer")
+            cpu = [f"{median(run.cpu_us for run in runs[name]):,.0f}" for name in (proxy.name, "pgbouncer")]
+            cells = [
+                load.name,
+                load.clients,
+                share,
+                f"{median(run.rate for run in runs[proxy.name]):,.0f}",
+                added_latency(runs, proxy.name),
+                added_latency(runs, "pgbouncer"),
+                " / ".join(cpu),
+                f"{proxy.memory() / 1e6:.0f}",
+            ]
+            print(f"| {' | '.join(map(str, cells))} |", flush=True)
+            chart.append(f"{load.name:>18} ×{load.clients:<3}{share.median:5.2f} {share.bar()}")
+        print("\nShare of PgBouncer's throughput; | is PgBouncer, ▒ the spread.", *chart, "", sep="\n")
+
+        if options.only in (None, "costs"):
+            print(costs.idle_connections(bench), flush=True)
+            for cost in (costs.many_rules, costs.many_tables, costs.two_workers):
+                print(cost(bench, rounds, seconds), flush=True)
+            print(costs.command_start(bench))
+
+
+main()

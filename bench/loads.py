@@ -1,0 +1,106 @@
+"""The loads. Each is driven by Postgres's own C clients, so that a slow client does not flatter the proxy."""
+
+import itertools
+import re
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench.rig import SCALE, Rig, Target
+
+
+@dataclass(frozen=True)
+class Run:
+    rate: float  # transactions a second
+    cpu_us: float  # of the proxy or PgBouncer, for each
+    p50_ms: float | None = None
+    p99_ms: float | None = None
+
+
+@dataclass(frozen=True)
+class Load:
+    name: str
+    clients: int
+    run: Callable[[Target, int], Run]
+
+
+def pgbench(rig: Rig, clients: int, *flags: str) -> Callable[[Target, int], Run]:
+    def run(target: Target, seconds: int) -> Run:
+        with tempfile.TemporaryDirectory() as logs:
+            command = [rig.program("pgbench"), "-n", f"-c{clients}", f"-T{seconds}", f"-s{SCALE}", *flags, target.dsn]
+            cpu = target.cpu_seconds()
+            done = subprocess.run([*command, "-l"], cwd=logs, capture_output=True, text=True)
+            cpu = target.cpu_seconds() - cpu
+            if done.returncode:
+                raise SystemExit(f"pgbench failed through {target.name}:\n{done.stderr[-2000:]}")
+            times = [int(line.split()[2]) / 1000 for log in Path(logs).iterdir() for line in log.open()]
+        cuts = statistics.quantiles(times, n=100, method="inclusive")
+        rate = float(re.findall(r"tps = ([\d.]+)", done.stdout)[0])
+        return Run(rate, cpu / len(times) * 1e6, cuts[49], cuts[98])
+
+    return run
+
+
+def script(rig: Rig, name: str, text: str, weight: int = 1) -> str:
+    path = rig.folder / f"{name}.sql"
+    path.write_text(f"\\set aid random(1, {SCALE * 100_000})\n\\set tid random(1, {SCALE * 10})\n{text}\n")
+    return f"-f{path}@{weight}"
+
+
+def orm_mix(rig: Rig) -> list[str]:
+    """Forty read shapes and two small write transactions. Values are inline, so hardly any text comes twice."""
+    columns = ['"a"."aid"', '"a"."aid", "a"."abalance"', '"a"."bid", "a"."filler"', "count(*)"]
+    filters = [
+        'WHERE "a"."aid" = :aid LIMIT 21',
+        *(f'WHERE "a"."aid" IN ({", ".join([":aid"] * count)})' for count in (2, 3, 5, 8)),
+        'WHERE "a"."aid" BETWEEN :aid AND :aid + 10',
+        'WHERE "a"."aid" = :aid AND "a"."filler" <> \'user :tid\'',
+        'JOIN "pgbench_branches" "b" ON "b"."bid" = "a"."bid" WHERE "a"."aid" = :aid',
+        'WHERE "a"."aid" = :aid AND EXISTS (SELECT 1 FROM "pgbench_tellers" "t" WHERE "t"."tid" = :tid)',
+        "WHERE \"a\".\"aid\" = :aid /* controller='accounts',trace=':aid' */",
+    ]
+    reads = [
+        f'SELECT {what} FROM "pgbench_accounts" "a" {where};' for what, where in itertools.product(columns, filters)
+    ]
+    writes = [
+        'BEGIN;\nUPDATE "pgbench_accounts" SET "abalance" = :tid WHERE "pgbench_accounts"."aid" = :aid;\nCOMMIT;',
+        'BEGIN;\nINSERT INTO "pgbench_history" ("tid", "aid") VALUES (:tid, :aid) RETURNING "aid";\nCOMMIT;',
+    ]
+    return [script(rig, f"orm{n}", text, 2 if text in writes else 1) for n, text in enumerate(reads + writes)]
+
+
+def copy_in(rig: Rig, clients: int) -> Callable[[Target, int], Run]:
+    """10,000 rows of 100 bytes a transaction, which is the most that the default policy passes."""
+    data, commands = rig.folder / "rows.tsv", rig.folder / "copy.sql"
+    data.write_text("".join(f"{n}\t{'x' * 94}\n" for n in range(10_000)))
+    rig.db.run("CREATE TABLE IF NOT EXISTS copied (id int, note text) WITH (autovacuum_enabled = off)")
+
+    def run(target: Target, seconds: int) -> Run:
+        count = 20 * seconds
+        commands.write_text(f"BEGIN;\n\\copy copied FROM '{data}'\nCOMMIT;\n" * count)
+        rig.db.run("TRUNCATE copied")
+        command = [rig.program("psql"), "-qX", "-vON_ERROR_STOP=1", "-f", commands, target.dsn]
+        cpu, began = target.cpu_seconds(), time.perf_counter()
+        if any([process.wait() for process in [subprocess.Popen(command) for _ in range(clients)]]):  # noqa: C419
+            raise SystemExit(f"COPY failed through {target.name}")
+        total = count * clients
+        return Run(total / (time.perf_counter() - began), (target.cpu_seconds() - cpu) / total * 1e6)
+
+    return run
+
+
+def loads(rig: Rig) -> list[Load]:
+    built_in = {"reads, simple": ["-S"], "reads, prepared": ["-S", "-Mprepared"], "TPC-B": []}
+    large = script(rig, "large", "SELECT * FROM pgbench_accounts LIMIT 100000;")
+    return [
+        *(Load(name, n, pgbench(rig, n, *flags)) for name, flags in built_in.items() for n in (1, 8, 64)),
+        Load("TPC-B, prepared", 8, pgbench(rig, 8, "-Mprepared")),
+        Load("ORM mix", 8, pgbench(rig, 8, *orm_mix(rig))),
+        Load("large result", 8, pgbench(rig, 8, large)),
+        Load("COPY in", 8, copy_in(rig, 8)),
+        Load("connection set-up", 8, pgbench(rig, 8, "-S", "-C")),
+    ]

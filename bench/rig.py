@@ -1,0 +1,102 @@
+"""Postgres, PgBouncer and the proxy, side by side on loopback."""
+
+import contextlib
+import os
+import pwd
+import shutil
+import socket
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from pginterlock.demo.postgres import Cluster, free_port
+from tests.support.database import Database, eventually
+from tests.support.proxy import Proxy
+
+SCALE = 10
+# With fsync on, the disk would hide what the proxy costs.
+SETTINGS = {"fsync": "off", "full_page_writes": "off", "shared_buffers": "512MB", "max_wal_size": "8GB"}
+NO_BUDGET = "rules:\n  - {id: budget, enabled: false}\n"
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    dsn: str
+    pid: int | None = None
+
+    def _processes(self) -> list[psutil.Process]:
+        return [] if self.pid is None else [psutil.Process(self.pid), *psutil.Process(self.pid).children()]
+
+    def cpu_seconds(self) -> float:
+        return sum(sum(process.cpu_times()[:2]) for process in self._processes())
+
+    def memory(self) -> int:
+        return sum(process.memory_info().rss for process in self._processes())
+
+
+class Rig:
+    def __init__(self, stack: contextlib.ExitStack, connections: int = 100) -> None:
+        self._stack = stack
+        self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        self.cluster = stack.enter_context(Cluster({**SETTINGS, "max_connections": str(connections)}))
+        self.db = self.database()
+        self.direct = Target("direct", self.db.dsn)
+
+    def database(self) -> Database:
+        db = Database(self.cluster)
+        subprocess.run([self.program("pgbench"), "-iq", f"-s{SCALE}", db.dsn], check=True, capture_output=True)
+        return db
+
+    def program(self, name: str) -> Path:
+        return self.cluster.bin_dir / name
+
+    def proxy(self, name: str = "interlock", rules: str = NO_BUDGET, **config: Any) -> tuple[Target, Proxy]:
+        """All three gates and the default policy, without the per-agent budget."""
+        proxy = Proxy(self.cluster, Path(tempfile.mkdtemp(dir=self.folder)), rules=rules, **config)
+        self._stack.callback(proxy.stop)
+        proxy.start()
+        return Target(name, proxy.dsn(self.db), proxy.process.pid), proxy
+
+    def pgbouncer(self) -> Target:
+        """In session mode, which like the proxy gives each client a backend of its own."""
+        port, db = free_port(), self.db
+        users = self.cluster.write("users.txt", f'"{db.name}" "{db.password}"\n')
+        settings = {
+            "listen_addr": "127.0.0.1",
+            "listen_port": port,
+            "unix_socket_dir": "",
+            "auth_type": "scram-sha-256",
+            "auth_file": users,
+            "pool_mode": "session",
+            "default_pool_size": 70,
+            "server_idle_timeout": 1,
+            "log_connections": 0,
+            "log_disconnections": 0,
+        }
+        lines = "".join(f"{key} = {value}\n" for key, value in settings.items())
+        ini = f"[databases]\n* = host=127.0.0.1 port={self.cluster.port}\n[pgbouncer]\n{lines}"
+        process = subprocess.Popen(
+            [shutil.which("pgbouncer") or "/usr/sbin/pgbouncer", "-q", self.cluster.write("pgbouncer.ini", ini)],
+            user=pwd.getpwnam("nobody").pw_uid if os.geteuid() == 0 else None,
+        )
+        self._stack.callback(process.wait)
+        self._stack.callback(process.kill)
+        eventually(lambda: _listens(port))
+        return Target("pgbouncer", db.dsn.replace(f":{self.cluster.port}/", f":{port}/"), process.pid)
+
+
+def _listens(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextlib.contextmanager
+def rig(connections: int = 150) -> Iterator[Rig]:
+    with contextlib.ExitStack() as stack:
+        yield Rig(stack, connections)
