@@ -142,11 +142,12 @@ class _Examination:
     def _drop(self) -> str | None:
         """Returns the fault, if the schema is still there."""
         scratch, self._made = self._made, None
+        if scratch is None:
+            return None
         try:
-            if scratch:
-                scratch.drop()
+            scratch.drop()
         except psycopg.Error as error:
-            return scratch and f"schema {scratch.schema} is left, for the next run to drop: {said(error)}"
+            return f"schema {scratch.schema} is left, for the next run to drop: {said(error)}"
         return None
 
     def _proxy(self) -> str:

@@ -1,0 +1,92 @@
+# Prometheus rules for a scrape job named `interlock`. The chart puts its release's labels in place of that.
+groups:
+  - name: pginterlock
+    rules:
+      - alert: InterlockDown
+        expr: absent(up{job="interlock"} == 1)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica of the proxy answers.
+          description: Agents cannot reach the database, or Prometheus cannot reach the admin port.
+
+      - alert: InterlockStaleHold
+        expr: max by (namespace, job) (interlock_oldest_hold_seconds{job="interlock"}) > 600
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: A ticket has waited over 10 minutes for a decision.
+          description: An agent is stuck. `interlock holds` lists the tickets.
+
+      - alert: InterlockDenialBurst
+        expr: >-
+          sum by (namespace, job, agent) (increase(interlock_statements_total{job="interlock", verdict="deny"}[5m])) > 20
+        labels: {severity: warning}
+        annotations:
+          summary: Agent {{ $labels.agent }} was denied over 20 times in 5 minutes.
+          description: It may be in a loop, or looking for a way round a rule. The record has each refusal.
+
+      - alert: InterlockStoreFailing
+        expr: >-
+          min by (namespace, job) (interlock_store_up{job="interlock"}) == 0
+          or sum by (namespace, job) (increase(interlock_store_failures_total{job="interlock"}[2m])) > 5
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The proxy's store is failing.
+          description: Holds, approvals and writes that need the store have stopped, and reads go on. The log has the cause.
+
+      - alert: InterlockSlotLag
+        expr: max by (namespace, job) (interlock_slot_lag_bytes{job="interlock"}) > 2 ^ 30
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The recorder's slot holds back over 1 GiB of WAL.
+          description: It can fill the database's disk. See `interlock record status`.
+
+      - alert: InterlockRecorderDown
+        expr: max by (namespace, job) (interlock_recorder_up{job="interlock"}) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: No recorder is reading the WAL.
+          description: Its slot holds back WAL meanwhile. `interlock record status` gives the cause.
+
+      # The next two gauges are totals that the store keeps, so a replica that has just started reports old events.
+      # Each is compared with the most that any replica reported until an hour ago.
+      - alert: InterlockRecordMismatch
+        expr: >-
+          max by (namespace, job) (interlock_record_mismatches{job="interlock"}) > (
+            max by (namespace, job) (max_over_time(interlock_record_mismatches{job="interlock"}[1d] offset 1h))
+            or 0 * max by (namespace, job) (interlock_record_mismatches{job="interlock"}))
+        labels: {severity: critical}
+        annotations:
+          summary: The WAL shows more rows changed than the proxy measured.
+          description: A transaction committed rows that no gate judged. `interlock log` flags it.
+
+      - alert: InterlockRecordGap
+        expr: >-
+          max by (namespace, job) (interlock_record_gaps{job="interlock"}) > (
+            max by (namespace, job) (max_over_time(interlock_record_gaps{job="interlock"}[1d] offset 1h))
+            or 0 * max by (namespace, job) (interlock_record_gaps{job="interlock"}))
+        labels: {severity: warning}
+        annotations:
+          summary: The recorder lost a stretch of WAL.
+          description: Transactions in it cannot be undone. Run `interlock record setup` if the slot is gone.
+
+      - alert: InterlockReloadFailed
+        expr: min by (namespace, job) (interlock_config_reload_success{job="interlock"}) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A reload failed, and the old rules are in force.
+          description: The log names the file and the line. The proxy would not start with these files.
+
+      # The range carries the alert's clock across a restart.
+      - alert: InterlockObserveModeLeftOn
+        expr: max by (namespace, job) (max_over_time(interlock_observe_mode{job="interlock"}[10m])) == 1
+        for: 3d
+        labels: {severity: warning}
+        annotations:
+          summary: The proxy has been in observe mode for 3 days.
+          description: Nothing is being blocked. Read `interlock observed`, then set the mode to enforce.
