@@ -2,6 +2,7 @@ import random
 import socket
 from contextlib import suppress
 
+import psycopg
 import pytest
 import scramp
 
@@ -43,6 +44,16 @@ def test_keys_are_derived_once_and_only_right_ones_are_kept(db):
 def test_a_password_is_prepared_as_postgres_prepares_it(db, password):
     db.admin(f"ALTER ROLE {db.name} PASSWORD '{password}'")
     assert log_in(db, password.encode())[0].ready
+
+
+def test_odd_passwords_give_the_keys_that_libpq_derives(db):
+    # Spaces, invisible marks, compatibility forms, both directions, and what Unicode added or corrected after 3.2.
+    alphabet = "a1\x07\xa0\xad\u0301\u0340\u05d0\u1d2c\u200b\u2100\u2135\u2168\u3250\ufb1d\ufe70\U0001f130\U0002f868"
+    seeded = random.Random(4)
+    with psycopg.connect(db.dsn) as connection:
+        for text in [*alphabet, *("".join(seeded.choices(alphabet, k=seeded.randint(2, 3))) for _ in range(60))]:
+            theirs = scram.Verifier.parse(connection.pgconn.encrypt_password(text.encode(), b"a", b"scram-sha-256"))
+            assert scram.Verifier.of(text.encode(), theirs.salt, theirs.iterations) == theirs, ascii(text)
 
 
 def test_postgres_stores_the_verifier_that_we_would(db):

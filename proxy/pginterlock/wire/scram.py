@@ -1,13 +1,15 @@
 """Both sides of SCRAM-SHA-256 as Postgres speaks it (RFC 5802, RFC 7677).
 
-scramp supplies SASLprep only. Its exchanges derive the keys anew each time, and refuse the empty user name that libpq
-sends and the low iteration counts that `scram_iterations` allows.
+The scramp library does not fit: it derives the keys anew each time, refuses the empty user name that libpq sends and
+the low iteration counts that `scram_iterations` allows, and prepares some passwords otherwise than Postgres does.
 """
 
 import hashlib
 import hmac
 import re
 import secrets
+import stringprep
+import unicodedata
 from base64 import b64decode, b64encode
 from dataclasses import dataclass, field
 from typing import Self
@@ -30,6 +32,16 @@ _SERVER_FIRST = re.compile(rb"r=%b,s=%b,i=%b%b" % (_NONCE, _BASE64, _COUNT, _EXT
 _CLIENT_FINAL = re.compile(rb"(c=%b,r=%b%b),p=%b" % (_BASE64, _NONCE, _EXTENSIONS, _DIGEST))
 _SERVER_FINAL = re.compile(rb"v=%b%b" % (_DIGEST, _EXTENSIONS))
 _VERIFIER = re.compile(rb"SCRAM-SHA-256\$%b:%b\$%b:%b" % (_COUNT, _BASE64, _DIGEST, _DIGEST))
+_PROHIBITED = (
+    stringprep.in_table_a1,
+    stringprep.in_table_c21_c22,
+    stringprep.in_table_c3,
+    stringprep.in_table_c4,
+    stringprep.in_table_c6,
+    stringprep.in_table_c7,
+    stringprep.in_table_c8,
+    stringprep.in_table_c9,
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -142,15 +154,20 @@ def end_point(certificate: bytes) -> bytes | None:
 
 
 def _prepare(password: bytes) -> bytes:
-    """Like Postgres, use a password as it is where SASLprep refuses it."""
+    """SASLprep (RFC 4013) as Postgres does it: it checks before it normalises, and uses a refused password as it is."""
     if password.isascii():
         return password
-    from scramp.core import ScramException, saslprep
-
     try:
-        return str(saslprep(password.decode())).encode() or password
-    except (UnicodeError, ScramException):
+        spaced = [" " if stringprep.in_table_c12(each) else each for each in password.decode()]
+    except UnicodeError:
         return password
+    text = "".join(each for each in spaced if not stringprep.in_table_b1(each))
+    if not text or any(prohibited(each) for each in text for prohibited in _PROHIBITED):
+        return password
+    right_to_left = list(map(stringprep.in_table_d1, text))
+    if any(right_to_left) and (any(map(stringprep.in_table_d2, text)) or not (right_to_left[0] and right_to_left[-1])):
+        return password
+    return unicodedata.normalize("NFKC", text).encode()
 
 
 def _read(pattern: re.Pattern[bytes], message: bytes) -> tuple[bytes, ...]:
