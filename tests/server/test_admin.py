@@ -1,6 +1,9 @@
+import asyncio
 import ssl
+from contextlib import suppress
 
 import httpx
+import pytest
 import uvloop
 from starlette.responses import PlainTextResponse
 
@@ -10,14 +13,15 @@ from pginterlock.server.plan import load_plan
 from tests.server.support import certificate
 
 
+async def app(scope, receive, send):
+    if scope["type"] == "http":
+        await PlainTextResponse(f"{scope['scheme']} {scope['client'][0]}")(scope, receive, send)
+
+
 def test_another_machine_needs_https_and_cannot_claim_an_address(tmp_path, monkeypatch):
     tls = certificate(tmp_path)
     access = load_plan(None, {"upstream": "host=127.0.0.1 port=1", "rules": (), "tls": tls}).access
     monkeypatch.setattr(admin, "peer_address", lambda _: "another machine")
-
-    async def app(scope, receive, send):
-        if scope["type"] == "http":
-            await PlainTextResponse(f"{scope['scheme']} {scope['client'][0]}")(scope, receive, send)
 
     async def visit():
         listeners, port = bind("admin", "127.0.0.1:0"), admin.Admin(app, lambda: access, None)
@@ -30,3 +34,29 @@ def test_another_machine_needs_https_and_cannot_claim_an_address(tmp_path, monke
         return [(answer.status_code, answer.text) for answer in answers]
 
     assert uvloop.run(visit()) == [(400, "This port needs https://\n"), (200, "https 127.0.0.1")]
+
+
+@pytest.mark.parametrize("sent", [b"", b"GET / HT"])
+def test_clients_that_never_finish_a_request_are_pushed_out(monkeypatch, sent):
+    access = load_plan(None, {"upstream": "host=127.0.0.1 port=1", "rules": ()}).access
+    monkeypatch.setattr(admin, "MOST_CONNECTIONS", 3)
+    monkeypatch.setattr(admin, "OPENING_SECONDS", 600)
+
+    async def visit():
+        listeners, port = bind("admin", "127.0.0.1:0"), admin.Admin(app, lambda: access, None)
+        number, stalled = address_of(listeners).port, []
+        await port.start(listeners)
+        for _ in range(8):
+            stalled.append(await asyncio.open_connection("127.0.0.1", number))
+            stalled[-1][1].write(sent)
+            await asyncio.sleep(0.01)
+        with suppress(ConnectionResetError):
+            assert await asyncio.wait_for(stalled[0][0].read(), 30) == b""
+        async with httpx.AsyncClient(timeout=30) as client:
+            answer = await client.get(f"http://127.0.0.1:{number}/")
+        for _, writer in stalled:
+            writer.close()
+        await port.close()
+        return answer.status_code
+
+    assert uvloop.run(visit()) == 200

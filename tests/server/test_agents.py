@@ -113,6 +113,16 @@ def test_each_agent_has_its_own_databases_mode_timeouts_and_limit(proxy, db):
     connect(proxy, db, "capped").close()
 
 
+@pytest.mark.parametrize(("of_role", "given"), [("7s", "7s"), ("1h", "30s"), ("0", "30s")])
+def test_a_ceiling_lowers_the_roles_timeout_and_never_raises_it(proxy, db, of_role, given):
+    db.admin(f"ALTER ROLE {db.name} SET statement_timeout = '{of_role}'")
+    with connect(proxy, db, "capped") as capped:
+        for sql in ("SELECT 1", "RESET statement_timeout", "RESET ALL", "DISCARD ALL", "BEGIN; RESET ALL; COMMIT"):
+            capped.execute(sql)
+            assert capped.execute("SHOW statement_timeout", prepare=False).fetchone() == (given,), sql
+    eventually(lambda: metric(proxy, "connections") == 0)
+
+
 def test_a_stale_upstream_password_is_the_operators_problem(proxy, db):
     with pytest.raises(psycopg.OperationalError, match="the proxy could not log in to Postgres") as refused:
         connect(proxy, db, "broken")
@@ -148,6 +158,20 @@ def test_a_removed_agent_finishes_its_transaction_and_no_more(proxy, db):
         assert kept.execute("SELECT n FROM t").fetchall() == [(1,)]
     with pytest.raises(psycopg.OperationalError, match="password authentication failed"):
         connect(proxy, db)
+
+
+@pytest.mark.parametrize("change", ["role", "server"])
+def test_no_connection_stays_with_a_role_or_server_that_the_operator_has_replaced(proxy, db, change):
+    with connect(proxy, db) as agent:
+        reconfigure(proxy, timeouts={})
+        agent.execute("BEGIN")
+        if change == "role":
+            reconfigure(proxy, agents=[{"name": "coder", "password": "own-s3cret", "upstream_user": "reader"}])
+        else:
+            reconfigure(proxy, upstream=db.dsn.replace("127.0.0.1", "localhost"))
+        agent.execute("COMMIT")
+        with pytest.raises(psycopg.OperationalError):
+            agent.execute("SELECT 1")
 
 
 def test_new_rules_bind_open_connections_and_a_broken_file_changes_nothing(proxy, db):

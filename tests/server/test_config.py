@@ -3,6 +3,7 @@ import socket
 from pathlib import Path
 
 import pytest
+from cryptography.hazmat.primitives import serialization
 from typer.testing import CliRunner
 
 from pginterlock.cli.serve import app
@@ -144,6 +145,23 @@ def test_tls_or_the_flag_allows_listening_beyond_loopback(load, tmp_path):
     certificate(tmp_path)
     assert load(UPSTREAM + "listen: 0.0.0.0:1", allow_plaintext=True).access.allow_plaintext
     assert load(UPSTREAM + "listen: 0.0.0.0:1\ntls: {cert: server.crt, key: server.key}").access.certificate
+
+
+def test_an_encrypted_key_needs_its_password(load, tmp_path):
+    path = Path(certificate(tmp_path)["key"])
+    key, locked = serialization.load_pem_private_key(path.read_bytes(), None), serialization.BestAvailableEncryption
+    path.write_bytes(key.private_bytes(serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, locked(b"pw")))
+    tls = "tls:\n  cert: server.crt\n  key: server.key\n"
+    assert load(f"{UPSTREAM}{tls}  key_password: pw").access.certificate
+    for password in ("", "  key_password: s3cret"):
+        with pytest.raises(FileError, match="needs another `key_password`") as fault:
+            load(UPSTREAM + tls + password)
+        assert "s3cret" not in str(fault.value)
+
+    upstream = "upstream: host=127.0.0.1 sslcert=server.crt sslkey=server.key"
+    assert load(f"{upstream} sslpassword=pw").access.upstream.has_certificate
+    with pytest.raises(FileError, match="cannot be loaded"):
+        load(upstream)
 
 
 def test_a_reload_leaves_what_needs_a_restart(load):

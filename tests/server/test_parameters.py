@@ -77,11 +77,9 @@ def test_observe_mode_forces_nothing():
     assert settings(options, Agent("a"), observe=True).parameters == {b"options": options.encode()}
 
 
-@pytest.mark.parametrize(
-    ("asked", "given"), [(None, 5000), ("0", 5000), ("1h", 5000), ("100us", 5000), ("2s", 2000), ("4999", 4999)]
-)
+@pytest.mark.parametrize(("asked", "given"), [("0", 5000), ("1h", 5000), ("100us", 5000), ("2s", 2000), ("4999", 4999)])
 def test_a_timeout_is_clamped_to_its_ceiling(asked, given):
-    parameters = settings(f"--Statement-Timeout={asked}" if asked else "").parameters
+    parameters = settings(f"--Statement-Timeout={asked}").parameters
     assert (parameters[b"statement_timeout"], parameters.get(b"options")) == (b"%d" % given, None)
 
 

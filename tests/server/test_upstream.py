@@ -145,6 +145,14 @@ def test_a_unix_socket_serves_all_but_the_proxys_own_user_without_a_password(sha
         shake(getpass.getuser(), upstream)
 
 
+def test_trust_in_the_proxys_machine_is_not_lent_to_another(shake, secured):
+    for upstream in ("", f"host={secured.directory}"):
+        shake("trusted", upstream, sslmode="require")
+        shake("trusted", upstream, sslmode="require", local=False, agent=True)
+        with pytest.raises(Refusal, match="own identity"):
+            shake("trusted", upstream, sslmode="require", local=False)
+
+
 @pytest.mark.parametrize(
     ("role", "mode", "secure"),
     [

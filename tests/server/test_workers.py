@@ -118,7 +118,9 @@ def test_a_locked_store_stops_neither_logins_nor_reads(running, pair, db):
         with running.connect(db) as agent:
             assert agent.execute("SELECT count(*) FROM t").fetchone() == (4,)
         assert metric(running, "store_failures_total") > 0
+        eventually(lambda: metric(running, "store_up") == 0, 40)
         assert running.api.get("/readyz").is_success
+    eventually(lambda: metric(running, "store_up") == 1, 40)
 
 
 def test_dead_workers_are_replaced_with_the_last_good_settings(running, pair, db):
@@ -137,6 +139,17 @@ def test_dead_workers_are_replaced_with_the_last_good_settings(running, pair, db
         eventually(lambda: metric(running, "statements_total", agent=db.name) == 8)
 
 
+def test_a_worker_that_cannot_be_replaced_yet_takes_no_other_with_it(running, pair):
+    supervisor = psutil.Process(running.process.pid)
+    files, victim = supervisor.rlimit(psutil.RLIMIT_NOFILE), worker_of(running, pair[1])
+    supervisor.rlimit(psutil.RLIMIT_NOFILE, (8, files[1]))
+    victim.kill()
+    eventually(lambda: logged(running, "cannot start a worker"))
+    assert pair[0].execute("SELECT 1").fetchone() == (1,)
+    supervisor.rlimit(psutil.RLIMIT_NOFILE, files)
+    eventually(lambda: metric(running, "workers") == 2)
+
+
 def test_workers_die_with_their_supervisor(running, pair):
     workers = [worker_of(running, agent) for agent in pair]
     running.process.kill()
@@ -144,7 +157,7 @@ def test_workers_die_with_their_supervisor(running, pair):
     try:
         eventually(lambda: not any(map(is_alive, workers)))
         assert not is_listening(running.port)
-        assert not is_listening(running.admin_port)
+        eventually(lambda: not is_listening(running.admin_port))  # a zombie's last threads may still hold it
     finally:
         for worker in filter(is_alive, workers):
             worker.kill()

@@ -5,14 +5,15 @@ import os
 import socket
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
+from weakref import WeakKeyDictionary
 
 import uvicorn
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from pginterlock.connection.handshake.access import Access
-from pginterlock.connection.handshake.channel import opens_with_tls
+from pginterlock.connection.handshake.channel import is_local, opens_with_tls
 from pginterlock.server.listener import Acceptor, peer_address
-from pginterlock.server.plan import is_local
 
 MOST_CONNECTIONS = 1000
 OPENING_SECONDS = 10
@@ -35,7 +36,8 @@ class Admin:
             await app(scope, receive, send)
 
         self._access = access
-        self._opening: set[asyncio.Task[None]] = set()
+        self._opening: dict[asyncio.Task[None], None] = {}  # oldest first
+        self._opened: WeakKeyDictionary[Any, None] = WeakKeyDictionary()  # uvicorn's protocols, oldest first
         self._server = _Server(
             uvicorn.Config(
                 wrapped,
@@ -45,7 +47,7 @@ class Admin:
                 ws="none",
                 # By default uvicorn believes X-Forwarded-For from loopback, which is where an agent often runs.
                 proxy_headers="FORWARDED_ALLOW_IPS" in os.environ,
-                limit_concurrency=MOST_CONNECTIONS,
+                limit_concurrency=2 * MOST_CONNECTIONS,  # requests can outlive their connections
                 timeout_graceful_shutdown=1,
             )
         )
@@ -63,12 +65,22 @@ class Admin:
         await self._serving
 
     def _take(self, connection: socket.socket) -> None:
+        # Turning the newest away would let clients that never finish a request shut out approvers and health checks.
         if len(self._opening) >= MOST_CONNECTIONS:
-            connection.close()
-            return
+            oldest = next(iter(self._opening))
+            del self._opening[oldest]
+            oldest.cancel()
         task = asyncio.create_task(self._open(connection))
-        self._opening.add(task)
-        task.add_done_callback(self._opening.discard)
+        self._opening[task] = None
+        task.add_done_callback(lambda _: self._opening.pop(task, None))
+
+    def _make_room(self) -> None:
+        """uvicorn waits for ever for the rest of a request, and keeps any number of connections meanwhile."""
+        connections = self._server.server_state.connections
+        if len(connections) > MOST_CONNECTIONS:
+            still_open = [protocol for protocol in self._opened if protocol in connections]
+            for protocol in still_open[:-MOST_CONNECTIONS]:
+                protocol.transport.abort()
 
     async def _open(self, connection: socket.socket) -> None:
         access, loop = self._access(), asyncio.get_running_loop()
@@ -85,8 +97,11 @@ class Admin:
                     raise
                 context = access.certificate.context if secure and access.certificate else None
                 await loop.connect_accepted_socket(self._protocol, connection, ssl=context)
+                self._make_room()
 
     def _protocol(self) -> asyncio.Protocol:
         server = self._server
         arguments = {"config": server.config, "server_state": server.server_state, "app_state": server.lifespan.state}
-        return server.config.http_protocol_class(**arguments)
+        protocol = server.config.http_protocol_class(**arguments)
+        self._opened[protocol] = None
+        return protocol

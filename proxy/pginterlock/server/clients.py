@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from pginterlock.connection.handshake import opening
 from pginterlock.connection.handshake.access import Access
-from pginterlock.connection.handshake.channel import Channel, Closed
+from pginterlock.connection.handshake.channel import Channel, Closed, is_local
 from pginterlock.connection.handshake.handshake import Handshake
 from pginterlock.connection.handshake.refusal import Refusal, refuse
 from pginterlock.connection.login import Login
@@ -19,7 +19,7 @@ from pginterlock.gates.guard import Guard
 from pginterlock.server.listener import peer_address
 from pginterlock.server.metrics import Metrics
 from pginterlock.server.peers import Peers
-from pginterlock.server.plan import Plan, is_local
+from pginterlock.server.plan import Plan
 from pginterlock.wire.framing import ProtocolError
 from pginterlock.wire.startup import CancelRequest
 
@@ -41,7 +41,7 @@ class Clients:
     ) -> None:
         self._access, self._config = plan.access, plan.config
         self._guard, self._metrics, self._peers, self._elsewhere = guard, metrics, peers, elsewhere
-        self._sessions: dict[str, tuple[Session, Login]] = {}
+        self._sessions: dict[str, tuple[Session, Login, Access]] = {}
         self._logins: dict[asyncio.Task[None], None] = {}  # oldest first
         self._tasks: set[asyncio.Task[None]] = set()
         self._draining = False
@@ -74,24 +74,32 @@ class Clients:
 
     def reload(self, access: Access) -> None:
         self._access = access
-        for session, login in list(self._sessions.values()):
-            if not self._is_welcome(login):
+        for session, login, granted in list(self._sessions.values()):
+            if not self._is_welcome(login, granted):
                 session.drain("the operator has changed this agent's access")
 
     def drain(self) -> None:
         self._draining = True
         for task in self._logins:
             task.cancel()
-        for session, _ in list(self._sessions.values()):
+        for session, _, _ in list(self._sessions.values()):
             session.drain()
 
     def abort(self) -> None:
-        for session, _ in list(self._sessions.values()):
+        for session, _, _ in list(self._sessions.values()):
             session.abort()
 
-    def _is_welcome(self, login: Login) -> bool:
-        account = self._access.account(login.agent.name)
-        return not self._draining and account is not None and self._access.reaches(account, login.database)
+    def _is_welcome(self, login: Login, granted: Access) -> bool:
+        """Whether a login made now would lead to the same role, database and server as it did under `granted`."""
+        access = self._access
+        account = access.account(login.agent.name)
+        return (
+            not self._draining
+            and account is not None
+            and access.reaches(account, login.database)
+            and (account.upstream_user or login.agent.name) == login.user
+            and set(granted.upstream.hosts) <= set(access.upstream.hosts)
+        )
 
     def _forget(self, task: asyncio.Task[None]) -> None:
         self._logins.pop(task, None)
@@ -125,7 +133,7 @@ class Clients:
                 if not await self.cancel(key := fingerprint(request.pid, request.secret)):
                     await self._elsewhere(key)
             elif handshake and login:
-                await self._run(login, fingerprint(handshake.key.pid, handshake.key.secret), address)
+                await self._run(login, access, fingerprint(handshake.key.pid, handshake.key.secret), address)
         finally:
             if handshake and handshake.seated:
                 self._peers.tell("leave", handshake.user)
@@ -134,11 +142,11 @@ class Clients:
             if client:
                 client.close()
 
-    async def _run(self, login: Login, key: str, address: str) -> None:
+    async def _run(self, login: Login, granted: Access, key: str, address: str) -> None:
         session = Session(login, self._guard)
-        self._sessions[key] = session, login
+        self._sessions[key] = session, login, granted
         log.debug("logged in", extra={"agent": login.agent.name, "database": login.database, "address": address})
-        if not self._is_welcome(login):  # a reload or SIGTERM came during its login
+        if not self._is_welcome(login, granted):  # a reload or SIGTERM came during its login
             asyncio.get_running_loop().call_soon(session.drain)
         try:
             await session.run()

@@ -1,6 +1,5 @@
 """Everything that start-up and a reload read from files, checked before any of it takes effect."""
 
-import ipaddress
 import math
 import os
 import re
@@ -12,6 +11,7 @@ from pathlib import Path
 
 from pginterlock.connection.handshake import dsn
 from pginterlock.connection.handshake.access import Access, Account, salt
+from pginterlock.connection.handshake.channel import is_local
 from pginterlock.connection.handshake.opening import Certificate
 from pginterlock.connection.handshake.parameters import Request, backend_settings
 from pginterlock.connection.handshake.refusal import Refusal
@@ -162,15 +162,6 @@ def _addresses(host: str) -> list[str]:
         return [str(found[4][0]) for found in socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)]
     except (OSError, UnicodeError):
         return [host]
-
-
-def is_local(address: str) -> bool:
-    if address == "127.0.0.1":
-        return True
-    try:
-        return ipaddress.ip_address(address.removeprefix("::ffff:")).is_loopback
-    except ValueError:
-        return False
 
 
 def _check_exposure(source: Source, key: str) -> None:

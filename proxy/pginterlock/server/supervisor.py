@@ -18,7 +18,6 @@ from typing import Any
 
 import orjson
 
-from pginterlock.files.text import FileError
 from pginterlock.server import metrics
 from pginterlock.server.ledger import Ledger
 from pginterlock.server.listener import REST_SECONDS, accepted
@@ -94,7 +93,16 @@ class Supervisor:
     def _tend(self) -> None:
         now = time.monotonic()
         for number in [number for number, due in self._due.items() if due <= now]:
-            self._fork(number)
+            try:
+                self._fork(number)
+            except OSError as error:
+                if not self._started:
+                    raise
+                # What killed one worker, such as a lack of memory, must not take the others with it.
+                log.error("cannot start a worker", extra={"worker": number, "cause": error.strerror})
+                self._due[number] = now + RESTART_SECONDS
+            finally:
+                signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
         for number, question in list(self._questions.items()):
             if not question.silent or question.deadline < now:
                 self._conclude(self._questions.pop(number))
@@ -133,7 +141,6 @@ class Supervisor:
                 log.exception("a worker failed")
             finally:
                 os._exit(code)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
         its_control.close()
         its_deliveries.close()
         control.setblocking(False)
@@ -145,7 +152,7 @@ class Supervisor:
     def _on_signals(self) -> None:
         for number in self._signals.recv(256):
             if number == signal.SIGHUP:
-                with suppress(FileError):  # each worker meets the same fault, and reports it
+                with suppress(Exception):  # each worker meets the same fault, and reports it
                     self._plan = self._plan.reloaded()[0]
                 self._signal(signal.SIGHUP)
             elif number != signal.SIGCHLD:

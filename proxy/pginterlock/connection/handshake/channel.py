@@ -1,6 +1,7 @@
 """One leg of a connection while it logs in, read one message at a time."""
 
 import asyncio
+import ipaddress
 import socket
 import ssl
 from typing import cast
@@ -102,6 +103,15 @@ async def opens_with_tls(connection: socket.socket) -> bool:
     finally:
         loop.remove_reader(descriptor)
     return connection.recv(1, socket.MSG_PEEK) == b"\x16"
+
+
+def is_local(address: str) -> bool:
+    if address == "127.0.0.1":
+        return True
+    try:
+        return ipaddress.ip_address(address.removeprefix("::ffff:")).is_loopback
+    except ValueError:
+        return False
 
 
 def keep_alive(connection: socket.socket) -> None:

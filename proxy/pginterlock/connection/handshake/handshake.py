@@ -70,6 +70,7 @@ class Handshake:
             if not self.seated:
                 await self._take_seat(account)
             self._check_backstop(login)
+            await upstream.lower_timeouts(dialled.channel, settings.unapplied)
             # The backend's real pid stays, since clients compare it with pg_backend_pid() and NOTIFY's sender.
             secret = secrets.token_bytes(32 if startup.version >= PROTOCOL_3_2 else 4)
             self.key = backend.BackendKeyData(login.key.pid if login.key else 0, secret)
@@ -149,7 +150,9 @@ class Handshake:
         return await relay(self._client, dialled.channel, dialled.first, attempt)
 
     def _is_proxys_identity(self, dialled: upstream.Dialled, user: str) -> bool:
-        """Whether a login without a password may rest on the proxy's certificate or its operating-system user."""
+        """Whether a login without a password may rest on the proxy's address, certificate or operating-system user."""
+        if dialled.on_this_machine and not self._local:
+            return True  # pg_hba.conf often trusts this machine, and means no other
         if dialled.host.socket_path:
             with suppress(KeyError):
                 return pwd.getpwuid(os.geteuid()).pw_name == user

@@ -29,6 +29,8 @@ class Request:
 class BackendSettings:
     parameters: dict[bytes, bytes]
     read_only: bool | None
+    # The ceilings of timeouts that nobody gave here. A start-up parameter would raise a lower value of the role's.
+    unapplied: dict[bytes, int]
 
 
 def read_request(parameters: Sequence[tuple[bytes, bytes]]) -> Request:
@@ -50,9 +52,7 @@ def read_request(parameters: Sequence[tuple[bytes, bytes]]) -> Request:
 def backend_settings(request: Request, agent: Agent, defaults: bytes, *, observe: bool) -> BackendSettings:
     """`defaults` is the operator's `options`. Postgres applies `options` first, so plain parameters win."""
     ceilings = {name.encode(): ceiling for name, ceiling in agent.timeouts}
-    forced = {name: b"%d" % ceiling for name, ceiling in ceilings.items()}
-    if not observe:
-        forced |= {_READ_ONLY: b"on", _STRINGS: b"on"}
+    forced = {} if observe else {_READ_ONLY: b"on", _STRINGS: b"on"}
     read_only = None
 
     def passes(name: bytes, value: bytes) -> bool:
@@ -76,7 +76,8 @@ def backend_settings(request: Request, agent: Agent, defaults: bytes, *, observe
     parameters = {name: value for name, value in request.settings if passes(name, value)}
     if words:
         parameters[b"options"] = b" ".join(filter(None, words))
-    return BackendSettings(parameters | forced, read_only)
+    unapplied = {name: ceiling for name, ceiling in ceilings.items() if name not in forced}
+    return BackendSettings(parameters | forced, read_only, unapplied)
 
 
 def switches(options: bytes) -> Iterator[tuple[bytes, bytes]]:

@@ -6,12 +6,14 @@ import os
 import ssl
 from dataclasses import dataclass, replace
 
-from pginterlock.connection.handshake.channel import Channel, Closed, keep_alive
+from pginterlock.connection.handshake.channel import Channel, Closed, is_local, keep_alive
 from pginterlock.connection.handshake.dsn import Dsn, Host
+from pginterlock.connection.handshake.parameters import milliseconds
 from pginterlock.connection.handshake.refusal import refuse
 from pginterlock.wire import backend
 from pginterlock.wire.auth import ClientLogin
 from pginterlock.wire.framing import ProtocolError
+from pginterlock.wire.frontend import Query
 from pginterlock.wire.startup import CancelRequest, SSLRequest, Startup
 
 log = logging.getLogger(__name__)
@@ -29,6 +31,10 @@ class Dialled:
     channel: Channel
     host: Host
     first: tuple[int, bytes]  # its answer
+
+    @property
+    def on_this_machine(self) -> bool:
+        return bool(self.host.socket_path) or is_local((self.channel.transport.get_extra_info("peername") or [""])[0])
 
     def new_login(self, dsn: Dsn, parameters: dict[bytes, bytes], password: bytes | None) -> ClientLogin:
         certificate = self.channel.tls.getpeercert(binary_form=True) if self.channel.tls else None
@@ -99,6 +105,31 @@ async def log_in(channel: Channel, login: ClientLogin, message: tuple[int, bytes
         if login.ready:
             return
         message = await channel.message()
+
+
+async def lower_timeouts(channel: Channel, ceilings: dict[bytes, int]) -> None:
+    """Leaves alone a timeout that the role, the database or the server has set below its ceiling."""
+    values = await _query(channel, [b"SHOW " + name for name in ceilings])
+    above = [
+        b"SET %b = %d" % (name, ceiling)
+        for (name, ceiling), value in zip(ceilings.items(), values, strict=True)
+        if not 0 < (milliseconds(value) or 0) <= ceiling
+    ]
+    await _query(channel, above)
+
+
+async def _query(channel: Channel, statements: list[bytes]) -> list[bytes]:
+    """The first value of each row."""
+    values: list[bytes] = []
+    if statements:
+        channel.write(Query(b";".join(statements)).encode())
+        while not isinstance(message := backend.decode(*await channel.message()), backend.ReadyForQuery):
+            if isinstance(message, backend.DataRow):
+                values.append(message.values[0] or b"")
+            elif isinstance(message, backend.ErrorResponse):
+                cause = f"setting the timeouts failed with SQLSTATE {message.fields.get('C', b'').decode('latin-1')}"
+                raise refuse("upstream", "08004", "the proxy could not set this agent's timeouts. Try again", cause)
+    return values
 
 
 class Canceller:
