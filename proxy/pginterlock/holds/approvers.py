@@ -8,19 +8,19 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import ColumnElement, Connection, select, update
+from sqlalchemy import ColumnElement, Connection, exists, insert, select, update
 
 from pginterlock.holds.errors import Conflict, Invalid, NotFound
 from pginterlock.holds.quorum import Approver
 from pginterlock.store.dialect import serialize, upsert
 from pginterlock.store.store import Store
-from pginterlock.store.tables import approvers
+from pginterlock.store.tables import approvers, identities
 
 log = logging.getLogger(__name__)
 
 FIRST = "admin"
 LONG_TOKEN = 20  # characters; a shorter one is taken to be guessable
-_NAME = re.compile(r"[a-z0-9][a-z0-9_.@+-]{0,99}")
+_NAME = re.compile(r"[a-z0-9][a-z0-9_.@+'-]{0,99}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +37,7 @@ def _new_token() -> str:
     return "ilk_" + secrets.token_urlsafe(32)
 
 
-def _hash(token: str) -> str:
+def token_hash(token: str) -> str:
     return hashlib.sha256(token.encode(errors="backslashreplace")).hexdigest()
 
 
@@ -54,11 +54,34 @@ def _named(connection: Connection, name: str) -> Account:
 
 
 def _put(connection: Connection, name: str, token: str, groups: Sequence[str], admin: bool, by: str | None) -> Account:
-    values = {"token_hash": _hash(token), "groups": list(groups), "admin": admin}
+    values = {"token_hash": token_hash(token), "groups": list(groups), "admin": admin}
     values |= {"created_at": time.time(), "created_by": by, "revoked_at": None}
     added = upsert(connection, approvers).values(name=name, **values)
     connection.execute(added.on_conflict_do_update(index_elements=[approvers.c.name], set_=values))
     return _named(connection, name)
+
+
+def active(connection: Connection, condition: ColumnElement[bool]) -> Approver | None:
+    known = exists().where(identities.c.approver == approvers.c.name).label("oidc")
+    row = connection.execute(select(approvers, known).where(condition, approvers.c.revoked_at.is_(None))).first()
+    return None if row is None else Approver(row.name, tuple(row.groups), row.admin, bool(row.oidc))
+
+
+def enrol(connection: Connection, issuer: str, subject: str, email: str) -> tuple[str, bool]:
+    """The token hash of the approver that this person is, and whether they were added just now."""
+    serialize(connection, "approvers")
+    # The first address stays their name, or changing it at the provider would make a second approver of them.
+    same = (identities.c.issuer == issuer) & (identities.c.subject == subject)
+    name = connection.scalar(select(identities.c.approver).where(same))
+    if name is None:
+        name = email.lower()
+        # With an @, it cannot be the first approver's name. Lowering turns some other letters into ASCII ones.
+        if not (email.isascii() and "@" in name and _NAME.fullmatch(name)):
+            raise Invalid("the provider's address for you is not an e-mail address of up to 100 ASCII characters")
+        connection.execute(insert(identities).values(issuer=issuer, subject=subject, approver=name))
+    if added := not _where(connection, approvers.c.name == name):
+        _put(connection, name, _new_token(), (), False, issuer)  # nobody learns this token
+    return connection.execute(select(approvers.c.token_hash).where(approvers.c.name == name)).scalar_one(), added
 
 
 class Approvers:
@@ -82,7 +105,7 @@ class Approvers:
                 _put(connection, FIRST, made, (), True, None)
                 return made
             # A restart neither revives a revoked token nor makes an admin of someone's own exported token.
-            if not (owners := _where(connection, approvers.c.token_hash == _hash(given))):
+            if not (owners := _where(connection, approvers.c.token_hash == token_hash(given))):
                 first = _where(connection, approvers.c.name == FIRST)
                 _put(connection, FIRST, given, first[0].groups if first else (), True, None)
             elif owners[0].revoked_at is not None:
@@ -92,9 +115,9 @@ class Approvers:
         return await self._store.run(write)
 
     async def authenticate(self, token: str) -> Approver | None:
-        owns = (approvers.c.token_hash == _hash(token)) & approvers.c.revoked_at.is_(None)
-        found = await self._store.read(lambda connection: _where(connection, owns))
-        return Approver(found[0].name, found[0].groups, found[0].admin) if found else None
+        return await self._store.read(
+            lambda connection: active(connection, approvers.c.token_hash == token_hash(token))
+        )
 
     async def accounts(self) -> list[Account]:
         return await self._store.read(_where)

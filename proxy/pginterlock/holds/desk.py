@@ -115,19 +115,33 @@ class Desk:
         """With its evidence, and all of its SQL."""
         return (await self._shown(lambda connection: [lookup.whole(connection, ticket_id)]))[0]
 
+    async def brief(self, ticket_id: str) -> Ticket:
+        """As `search` gives it."""
+        return (await self._shown(lambda connection: [lookup.by_id(connection, ticket_id)]))[0]
+
+    async def awaited(self, limit: int) -> list[Ticket]:
+        """The pending tickets for which an agent is waiting now, newest first."""
+        here = set(self._room)
+
+        def read(connection: Connection) -> list[Ticket]:
+            ids = here | lookup.awaited_elsewhere(connection, self._room.process)
+            return lookup.where(connection, tables.tickets.c.id.in_(ids), lookup.PENDING, limit=limit)
+
+        return await self._shown(read)
+
     async def search(self, wanted: Search) -> list[Ticket]:
         return await self._shown(lambda connection: lookup.search(connection, wanted))
 
     async def approve(self, ticket_id: str, by: Approver, *, fresh_values: bool = False) -> Ticket:
         """The ticket stays pending if a rule needs more approvers. `waiting` is as it was just before."""
-        waiting, ttl = await self._is_awaited(ticket_id), self.settings.approval_ttl
+        waiting, ttl = (await self.brief(ticket_id)).waiting, self.settings.approval_ttl
         change = await self._change(
             lambda connection: transitions.approve(connection, ticket_id, by, fresh_values, ttl)
         )
         return replace(change.ticket, waiting=waiting)
 
     async def reject(self, ticket_id: str, by: Approver, reason: str) -> Ticket:
-        waiting, ttl = await self._is_awaited(ticket_id), self.settings.rejection_ttl
+        waiting, ttl = (await self.brief(ticket_id)).waiting, self.settings.rejection_ttl
         change = await self._change(lambda connection: transitions.reject(connection, ticket_id, by, reason, ttl))
         return replace(change.ticket, waiting=waiting)
 
@@ -161,9 +175,6 @@ class Desk:
     def _signalled(self) -> None:
         self._room.look()
         self._sweeper.wake()
-
-    async def _is_awaited(self, ticket_id: str) -> bool:
-        return (await self._shown(lambda connection: [lookup.by_id(connection, ticket_id)]))[0].waiting
 
     async def _shown(self, read: Callable[[Connection], list[Ticket]]) -> list[Ticket]:
         found, elsewhere = await self._store.read(

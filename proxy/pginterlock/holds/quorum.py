@@ -12,6 +12,7 @@ class Approver:
     name: str
     groups: tuple[str, ...] = ()
     admin: bool = False  # may add and revoke approvers; it stands in for no group
+    oidc: bool = False  # has signed in through the OpenID provider, now or before
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,10 +21,12 @@ class Approval:
     groups: tuple[str, ...]  # as they were when it was given
     at: float
     fresh_values: bool = False
+    oidc: bool = False
 
     @classmethod
     def load(cls, stored: dict[str, Any]) -> Self:
-        return cls(stored["approver"], tuple(stored["groups"]), stored["at"], stored["fresh_values"])
+        name, groups = stored["approver"], tuple(stored["groups"])
+        return cls(name, groups, stored["at"], stored["fresh_values"], stored.get("oidc", False))
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +44,11 @@ class Need:
         return f"{people} from the group {self.group}" if self.group else people
 
 
+def _people(approvals: Sequence[Approval]) -> int:
+    """A token's holder may be the very person who signed in through the provider, so the two kinds do not add up."""
+    return max(len({each.approver.casefold() for each in approvals if each.oidc == kind}) for kind in (False, True))
+
+
 def unmet(matches: Sequence[Match], approvals: Sequence[Approval]) -> list[Need]:
     """What is still missing: nothing once every rule that holds has its approvers."""
     wanted: dict[str | None, int] = {}
@@ -49,9 +57,9 @@ def unmet(matches: Sequence[Match], approvals: Sequence[Approval]) -> list[Need]
             wanted[match.group] = max(wanted.get(match.group, 1), match.approvers)
     needs = []
     for group, number in (wanted or {None: 1}).items():
-        given = {each.approver.casefold() for each in approvals if Need(group, number).admits(each.groups)}
-        if len(given) < number:
-            needs.append(Need(group, number - len(given)))
+        given = _people([each for each in approvals if Need(group, number).admits(each.groups)])
+        if given < number:
+            needs.append(Need(group, number - given))
     # A group's members count as anyone too, so a need for anyone is worth naming only when it is the largest.
     from_groups = max((need.approvers for need in needs if need.group), default=0)
     return [need for need in needs if need.group or need.approvers > from_groups]

@@ -101,9 +101,9 @@ def approve(connection: Connection, ticket_id: str, by: Approver, fresh_values: 
     if any(each.approver.casefold() == by.name.casefold() for each in ticket.approvals):
         raise Conflict(f"you have already approved ticket {ticket.id}; it still needs {needs}")
     now = time.time()
-    approvals = [*ticket.approvals, Approval(by.name, by.groups, now, fresh_values)]
+    approvals = [*ticket.approvals, Approval(by.name, by.groups, now, fresh_values, by.oidc)]
     missing = unmet(ticket.matches, approvals)
-    if missing == ticket.needs:
+    if missing == ticket.needs and not any(need.admits(by.groups) for need in missing):
         raise Forbidden(f"ticket {ticket.id} needs {needs}, and {by.name} is not a member")
     stored = [asdict(each) for each in approvals]
     if missing:

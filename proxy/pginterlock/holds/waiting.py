@@ -63,6 +63,9 @@ class WaitingRoom:
     def __contains__(self, ticket_id: str) -> bool:
         return ticket_id in self._waiters
 
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._waiters)
+
     @contextmanager
     def seat(self, ticket: Ticket) -> Iterator[Waiter]:
         waiter = Waiter(ticket)

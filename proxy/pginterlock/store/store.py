@@ -4,9 +4,10 @@ import asyncio
 import logging
 import sqlite3
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -21,10 +22,21 @@ log = logging.getLogger(__name__)
 
 QUEUE_LIMIT = 2_000
 TIMEOUT = 15.0
+_BROWSING = ContextVar("browsing", default=False)
 
 
 class StoreError(Exception):
     """The store cannot be used now. The message names the cause, and holds no SQL, value or password."""
+
+
+@contextmanager
+def browsing() -> Iterator[None]:
+    """Reads within this take a lane of their own, so that a person's long search never delays a gate."""
+    before = _BROWSING.set(True)
+    try:
+        yield
+    finally:
+        _BROWSING.reset(before)
 
 
 def _cause(error: Exception) -> str:
@@ -93,6 +105,7 @@ class Store:
         self._engine = engine
         self._writer = _Lane(engine, "write")
         self._reader = _Lane(engine.execution_options(reading=True), "read")
+        self._browser = _Lane(engine.execution_options(reading=True), "browse")
         self._last_logged = ("", 0.0)
 
     @classmethod
@@ -123,7 +136,7 @@ class Store:
 
     async def read(self, work: Callable[[Connection], T], *, timeout: float | None = TIMEOUT) -> T:
         """For work that writes nothing: it neither waits for writers nor delays them."""
-        return await self._counted(self._reader, work, timeout)
+        return await self._counted(self._browser if _BROWSING.get() else self._reader, work, timeout)
 
     async def _counted(self, lane: _Lane, work: Callable[[Connection], T], timeout: float | None) -> T:
         try:
@@ -153,4 +166,5 @@ class Store:
     async def close(self) -> None:
         await self._writer.close()
         await self._reader.close()
+        await self._browser.close()
         await asyncio.to_thread(self._engine.dispose)

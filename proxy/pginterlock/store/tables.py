@@ -74,6 +74,25 @@ approvers = Table(
     Index("approvers_token", "token_hash", unique=True),
 )
 
+sessions = Table(
+    "sessions",
+    metadata,
+    Column("secret_hash", Text, primary_key=True),
+    Column("approver", Words, nullable=False),
+    Column("token_hash", Text, nullable=False),  # the approver's when it began
+    Column("groups", Document, nullable=False),  # from the OpenID provider
+    Column("expires_at", Double, nullable=False),
+)
+
+identities = Table(
+    "identities",
+    metadata,
+    Column("issuer", Words, primary_key=True),
+    Column("subject", Words, primary_key=True),
+    Column("approver", Words, nullable=False),
+    Index("identities_approver", "approver"),
+)
+
 grants = Table(
     "grants",
     metadata,

@@ -1,0 +1,1 @@
+"""The approver's pages. They work without JavaScript, and load nothing from elsewhere."""

@@ -1,0 +1,100 @@
+"""Fills templates off the event loop, which is also the proxy's."""
+
+import asyncio
+import hashlib
+import time
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from fastapi import APIRouter, HTTPException, Request, Response
+from fastapi.responses import HTMLResponse
+from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
+
+from pginterlock.files.duration import format_duration
+from pginterlock.holds import words
+from pginterlock.web.pages import markup, radius
+
+POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+    "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+)
+_HERE = Path(__file__).parent
+_TYPES = {"pages.css": "text/css", "pages.js": "text/javascript", "icon.svg": "image/svg+xml"}
+# Few, because each busy thread takes its turns with the loop's.
+_threads = ThreadPoolExecutor(2, "pages")
+
+router = APIRouter()
+
+
+@cache
+def _asset(name: str) -> tuple[bytes, str]:
+    content = (_HERE / "static" / name).read_bytes()
+    return content, hashlib.sha256(content).hexdigest()[:12]
+
+
+@router.get("/static/{name}")
+async def static(name: str, v: str = "") -> Response:
+    if name not in _TYPES:
+        raise HTTPException(404, "there is no such file")
+    content, version = _asset(name)
+    # During an upgrade, an older replica must not have its copy kept under the newer one's address.
+    caching = "max-age=31536000, immutable" if v == version else "no-cache"
+    return Response(content, headers={"Cache-Control": caching}, media_type=_TYPES[name])
+
+
+def _epoch(moment: str | float) -> float:
+    return datetime.fromisoformat(moment).timestamp() if isinstance(moment, str) else moment
+
+
+def _relative(moment: str | float) -> str:
+    seconds = _epoch(moment) - time.time()
+    span = format_duration(abs(seconds) if abs(seconds) < 60 else abs(seconds) // 60 * 60)
+    return f"in {span}" if seconds > 0 else f"{span} ago" if seconds < -2 else "just now"
+
+
+templates = Environment(
+    loader=FileSystemLoader(_HERE / "templates"),
+    autoescape=True,
+    finalize=markup.visible,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+templates.filters |= {
+    "marked": markup.marked,
+    "formatted": markup.formatted,
+    "without_preamble": markup.without_preamble,
+    "listing": markup.listing,
+    "excerpt": markup.excerpt,
+    "headline": radius.headline,
+    "commit_headline": radius.commit_headline,
+    "changed_first": radius.changed_first,
+    "tree": radius.tree,
+    "needs": words.needs,
+    "rows_of": words.rows_of,
+    "relative": _relative,
+    "utc": lambda moment: datetime.fromtimestamp(_epoch(moment), UTC).strftime("%Y-%m-%d %H:%M:%SZ"),
+    "number": "{:,}".format,
+    "counted": lambda number, noun: f"{number:,} {noun}{'s' * (number != 1)}",
+    "sentence": lambda text: text[:1].upper() + text[1:] + "." * (not text.endswith((".", "?", "!"))),
+}
+templates.globals["static"] = lambda name: f"/static/{name}?v={_asset(name)[1]}"
+
+
+async def page(request: Request, template: str | Template, status: int = 200, /, **values: Any) -> HTMLResponse:
+    state = request.app.state
+    values |= {
+        "path": request.url.path,
+        "viewer": getattr(request.state, "viewer", None),
+        "observe": state.services.observe,
+        "pending": state.services.desk.pending,
+        "tabs": state.tabs,
+    }
+    text = await asyncio.get_running_loop().run_in_executor(
+        _threads, lambda: templates.get_template(template).render(values).encode(errors="backslashreplace")
+    )
+    return HTMLResponse(text, status, {"Content-Security-Policy": POLICY})

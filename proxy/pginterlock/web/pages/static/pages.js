@@ -1,0 +1,88 @@
+// Every page works without this file. It adds live updates and keys.
+"use strict";
+
+const POLL_MILLISECONDS = 2000;
+const byId = (id) => document.getElementById(id);
+// As the server last sent each region, so that opening or typing in one does not count as a change.
+const served = new Map([...document.querySelectorAll("[data-live]")].map((region) => [region.id, region.outerHTML]));
+let pressing = false;
+
+function swap(fresh) {
+  const region = byId(fresh.id);
+  if (!region || served.get(fresh.id) === fresh.outerHTML) return;
+  served.set(fresh.id, fresh.outerHTML);
+  const focused = region.contains(document.activeElement) ? document.activeElement.id : null;
+  const reason = region.querySelector("#reason")?.value;
+  const ticked = region.querySelector("#fresh")?.checked;
+  if (fresh.dataset.say !== region.dataset.say) byId("announcer").textContent = fresh.dataset.say;
+  region.replaceWith(fresh);
+  if (reason && byId("reason")) {
+    byId("reason").value = reason;
+    byId("rejection").open = true;
+  }
+  if (ticked && byId("fresh")) byId("fresh").checked = true;
+  if (focused) byId(focused)?.focus({ preventScroll: true });
+}
+
+function warn(text) {
+  if (byId("offline").textContent !== text) byId("offline").textContent = text;
+  byId("offline").hidden = !text;
+}
+
+async function refresh() {
+  try {
+    const reply = await fetch(document.body.dataset.poll, { redirect: "manual", signal: AbortSignal.timeout(10000) });
+    if (reply.type === "opaqueredirect") return warn("You are signed out. Reload this page to sign in again.");
+    if (!reply.ok) throw new Error(reply.statusText);
+    const page = new DOMParser().parseFromString(await reply.text(), "text/html");
+    warn("");
+    if (page.title) document.title = page.title;
+    // A link that is replaced between press and release loses the click.
+    if (!pressing) page.querySelectorAll("[data-live]").forEach(swap);
+  } catch {
+    warn("The proxy is not answering, so this page may be out of date. Still trying.");
+  }
+}
+
+async function poll() {
+  await refresh();
+  setTimeout(poll, document.hidden ? 5 * POLL_MILLISECONDS : POLL_MILLISECONDS);
+}
+
+function move(step) {
+  const items = [...document.querySelectorAll("a.item")];
+  const at = items.indexOf(document.activeElement);
+  items[at < 0 ? 0 : at + step]?.focus();
+}
+
+// No key decides anything by itself: each only moves the focus.
+const KEYS = {
+  j: () => move(1),
+  k: () => move(-1),
+  a: () => byId("approve")?.focus(),
+  n: () => byId("next")?.focus(),
+  r: () => {
+    byId("rejection")?.setAttribute("open", "");
+    byId("reason")?.focus();
+  },
+};
+
+addEventListener("keydown", (event) => {
+  if (event.target.matches("textarea") && event.key === "Enter" && (event.ctrlKey || event.metaKey)) {
+    event.target.form.requestSubmit();
+  } else if (!(event.ctrlKey || event.metaKey || event.altKey) && Object.hasOwn(KEYS, event.key)) {
+    if (event.target.matches("input:not([type=checkbox]), textarea, select")) return;
+    event.preventDefault();
+    KEYS[event.key]();
+  }
+});
+addEventListener("toggle", ({ target }) => target.id === "rejection" && target.open && byId("reason").focus(), true);
+addEventListener("pointerdown", () => (pressing = true));
+for (const name of ["pointerup", "pointercancel", "contextmenu", "blur"]) {
+  addEventListener(name, () => setTimeout(() => (pressing = false), 100));
+}
+
+if (document.body.dataset.poll) {
+  setTimeout(poll, POLL_MILLISECONDS / 4);
+  document.addEventListener("visibilitychange", () => document.hidden || refresh());
+}
