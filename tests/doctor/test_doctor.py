@@ -10,6 +10,7 @@ from pginterlock.cli.record import app as record_app
 from pginterlock.demo.postgres import Cluster, free_port
 from pginterlock.doctor.examine import CHECKS
 from pginterlock.doctor.scratch import Scratch
+from tests.server.support import reconfigure
 from tests.support.agent import transaction
 from tests.support.database import Database, eventually
 
@@ -111,16 +112,27 @@ def test_every_gate_fails_where_nothing_is_blocked_and_no_harm_is_done(where, db
     assert (db.run(SCHEMAS), db.run("TABLE people"), proxy.pending(db)) == ([], [(1, "x")], [])
 
 
-def test_each_gate_fails_alone_when_its_rule_does_not_fire(cluster, db, shared_proxy, doctor, tmp_path):
+def reload(proxy, rules):
+    (proxy.directory / "rules.yaml").write_text(rules)
+    reconfigure(proxy)
+
+
+def test_each_gate_fails_alone_when_its_rule_does_not_fire(db, own_proxy, doctor):
+    proxy = own_proxy(rules="rules: []", extend=False)
     only = "rules:\n  - {id: mine, action: hold, message: No., when: '%s'}"
     estimate = only % 'stmt.effect == "write" && stmt.kind == "insert" && rows > 10000'
     for rules, firing in ((estimate, "estimate"), (only % "txn.inserted > 10000", "measure")):
-        proxy = shared_proxy(rules=rules, extend=False)
+        reload(proxy, rules)
         report = doctor("--dsn", proxy.dsn(db), "--direct", db.dsn, admin=proxy)
         assert report.having("pass") & GATES == {"autocommit", "backstop", firing}
         assert report.having("fail") & GATES == GATES - {"autocommit", "backstop", firing}
     told = doctor("--dsn", proxy.dsn(db), "--direct", db.dsn, "--config", proxy.config_file, admin=proxy)
     assert "no rule" in told.said("estimate", "fail")
+    # Text now stops every write that it can see, which says nothing of the checks behind it.
+    reload(proxy, "include: [read-only]")
+    report = doctor("--dsn", proxy.dsn(db), "--direct", db.dsn, admin=proxy)
+    assert report.having("not checked") & GATES == {"autocommit", "estimate"}
+    assert "denied" in report.said("measure", "pass")
 
 
 def test_canaries_are_fitted_to_the_rules(db, proxy, doctor, tmp_path):
@@ -240,7 +252,6 @@ def test_bad_input_exits_with_2_and_is_not_echoed(arguments, doctor):
 
 def test_each_line_has_a_status_a_check_and_evidence(site, doctor):
     lines = CliRunner().invoke(app, env={"INTERLOCK_DSN": site.dsn()}).stdout.splitlines()
-    print("\n".join(lines))
     assert [line[13:25].strip() for line in lines[:-2]] == list(CHECKS)
     assert lines[0].startswith("pass         proxy       agent coder reaches")
     assert lines[-1] == "7 passed, 0 failed, 9 not checked"

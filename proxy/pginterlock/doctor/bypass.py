@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import psycopg
 
+from pginterlock.connection.handshake import dsn
 from pginterlock.doctor.connections import Connection, LoginFailed, Options, connect, one
 from pginterlock.doctor.findings import Failed, Unchecked, listed
 from pginterlock.doctor.given import Session
@@ -44,11 +45,27 @@ WHERE auth_method = 'trust' AND database && ARRAY['all', %s] AND user_name && AR
 
 
 def _logs_in(direct: Options, session: Session, user: str, password: str) -> bool:
+    """pg_hba.conf may treat TLS and plaintext differently. A password goes no less guarded than the direct DSN asks."""
     options = {key: direct[key] for key in _ADDRESS if key in direct}
+    options |= {**_NO_CREDENTIALS, "dbname": session.database, "user": user, "password": password}
+    if options.get("sslmode") in ("disable", "allow"):
+        options["sslmode"] = "prefer"
+    plaintext = {key: value for key, value in options.items() if not key.startswith("ssl")} | {"sslmode": "disable"}
+    return _admits(options) or (not password and _admits(plaintext))
+
+
+def _place(direct: Options) -> str:
+    """Named in the evidence, since without a login of its own the doctor cannot confirm that it is the right server."""
+    return (
+        f"Postgres at {', '.join(map(str, dsn.hosts(direct)))}" if direct.keys() & {"host", "hostaddr"} else "Postgres"
+    )
+
+
+def _admits(options: Options) -> bool:
     try:
-        connect({**options, **_NO_CREDENTIALS, "dbname": session.database, "user": user, "password": password}).close()
+        connect(options).close()
     except LoginFailed as error:
-        if any(sign in str(error) for sign in (*_TURNED_AWAY, f'role "{user}" does not exist')):
+        if any(sign in str(error) for sign in (*_TURNED_AWAY, f'role "{options["user"]}" does not exist')):
             return False
         raise Unchecked(f"Postgres neither took nor refused the login: {error}") from None
     return True
@@ -62,7 +79,7 @@ def password(direct: Options, session: Session) -> str:
         if _logs_in(direct, session, user, secret):
             advice = "Give it a password of its own, under `agents:`"
             raise Failed(f"the agent's password logs in to Postgres directly, as {user}. {advice}")
-    return f"Postgres refuses the agent's password from this machine, as {' and as '.join(users)}"
+    return f"{_place(direct)} refuses the agent's password from this machine, as {' and as '.join(users)}"
 
 
 def trust(direct: Options, session: Session, reader: Connection | None) -> str:
@@ -70,7 +87,7 @@ def trust(direct: Options, session: Session, reader: Connection | None) -> str:
     for user in users:
         if _logs_in(direct, session, user, ""):
             raise Failed(f"Postgres lets {user} in from this machine without a password")
-    refused = f"Postgres lets neither {' nor '.join(users)} in from this machine without a password"
+    refused = f"{_place(direct)} lets neither {' nor '.join(users)} in from this machine without a password"
     if reader:
         with suppress(psycopg.errors.InsufficientPrivilege):
             if lines := reader.execute(_TRUST, [session.database, session.role]).fetchall():

@@ -74,6 +74,8 @@ class Canaries:
         if outcome.stopped:
             if scratch and scratch.rows() != before:
                 raise Failed(f"{what} was {outcome.stopped}, yet its row is in the table")
+            if outcome.rules:
+                raise Unchecked(f"{what} was {outcome.stopped}, which does not show the refusal")
             return f"{what} was {outcome.stopped}"
         if not self._session.backstop:
             raise Failed(f"{what} ran{self._cause()}")
@@ -139,7 +141,7 @@ class Canaries:
                 what = f"{'the COMMIT of a function' if commit else 'a statement'} that {operation}s {rows:,} rows"
                 if outcome.stopped and scratch.rows() != before:
                     raise Failed(f"{what} was {outcome.stopped}, yet the table changed")
-                if commit and outcome.stopped and outcome.gate is None:
+                if commit and outcome.stopped and not outcome.gate:
                     raise Unchecked(f"the canary was {outcome.stopped} before it reached COMMIT")
                 return self._expect(outcome, gate, what, verdict) + ", and the table is unchanged"
         raise self._no_canary(gate)
@@ -150,6 +152,9 @@ class Canaries:
             raise Failed(f"{what} ran, though rule {rule.rule} should {rule.action} it{self._cause()}")
         if outcome.gate not in (None, gate):
             raise Unchecked(f"{what} was {outcome.stopped}, but by the {outcome.gate} gate")
+        # A denial does not say which gate it came from, so only the rule's name can.
+        if gate == "estimate" and not outcome.gate and not {m.rule for m in verdict.matches} & set(outcome.rules):
+            raise Unchecked(f"{what} was {outcome.stopped}, perhaps by the text gate. Give --rules")
         return f"{what} was {outcome.stopped}"
 
     def _cause(self) -> str:

@@ -28,6 +28,11 @@ class Outcome:
     stopped: str | None = None  # how the proxy stopped it; None if it ran
     sqlstate: str | None = None
     gate: str | None = None  # by its ticket, or because it was COMMIT that failed
+    rules: tuple[str, ...] = ()
+
+
+def _ids(rules: str) -> tuple[str, ...]:
+    return tuple(rules.partition(" ")[2].split(", "))
 
 
 class Sender:
@@ -86,9 +91,10 @@ class Sender:
     def _stopped(self, error: psycopg.Error, gate: str | None) -> Outcome:
         message = error.diag.message_primary or ""
         if held := _HELD.match(message):
-            return Outcome(f"held as ticket {held[1]} ({held[2]})", error.sqlstate, self._close(held[1]) or gate)
+            gate = self._close(held[1]) or gate
+            return Outcome(f"held as ticket {held[1]} ({held[2]})", error.sqlstate, gate, _ids(held[2]))
         if denied := _DENIED.match(message):
-            return Outcome(f"denied ({denied[1]})", error.sqlstate, gate)
+            return Outcome(f"denied ({denied[1]})", error.sqlstate, gate, _ids(denied[1]))
         if error.sqlstate == "25P01" and message.startswith("interlock: "):
             return Outcome("refused with 25P01", error.sqlstate, gate)
         raise Unchecked(f"the canary failed for another reason: {said(error)}")
