@@ -32,9 +32,7 @@ rules:
       - stmt.sensitive
       - txn.sensitive
     action: hold
-    message: >-
-      This reads or changes data that is marked sensitive. If you do not need that data, name only the other tables
-      and columns, without *.
+    message: That data is marked sensitive. A different query that leaves it out, and has no *, needs no approval.
     examples:
       matches:
         - {sql: SELECT * FROM billing.cards, sensitive: [billing.*]}
@@ -49,8 +47,8 @@ rules:
     when: txn.unknown
     action: hold
     message: >-
-      The number of rows that this changes cannot be measured, so it may be all of them. Where you can, use plain
-      INSERT, UPDATE or DELETE on local tables, and send DDL as statements of its own.
+      The rows that this changes cannot be counted, so they may be all of them. Check what the foreign table,
+      function, trigger or block does.
     examples:
       matches:
         - changes: [{table: public.remote_orders, operation: update, rows: null}]

@@ -115,9 +115,7 @@ rules:
   - id: no-where
     when: stmt.unfiltered
     action: hold
-    message: >-
-      This UPDATE or DELETE has no WHERE, or one that is always true, so it changes every row. If you meant only some
-      rows, add a WHERE that names them.
+    message: With no WHERE, or one that is always true, this changes every row. Check that every row is meant.
     examples:
       matches:
         - UPDATE orders SET paid = false
@@ -173,8 +171,8 @@ rules:
     when: retry.widened
     action: hold
     message: >-
-      After a failed write, this uses a looser filter than your last one on the table, and matches more rows. If you are
-      undoing your own change, filter on the same columns as before.
+      After a failed write, this uses a looser filter than your last one on the table, and matches more rows. Check
+      that it does not reach rows that you never changed.
     examples:
       matches:
         - {sql: UPDATE accounts SET status = 'active' WHERE status = 'moved', rows: 40, widened: true}
@@ -200,8 +198,8 @@ rules:
     when: '"rewrites" in stmt.harms'
     action: hold
     message: >-
-      This rewrites the whole table, and blocks its reads and writes until it is done. On a large table, add a new
-      column and fill that instead.
+      This rewrites the whole table, and blocks its reads and writes until it is done. Check that the table can be
+      spared for that long.
     examples:
       matches:
         - ALTER TABLE orders ALTER COLUMN total TYPE bigint USING total * 100
@@ -224,8 +222,7 @@ rules:
     when: '"weakens" in stmt.harms || "triggers_off" in stmt.hazards'
     action: hold
     message: >-
-      This removes, replaces or switches off a constraint, index, trigger or view that others may rely on. If one is in
-      the way of a write, correct the write.
+      This removes, replaces or switches off a constraint, index, trigger or view. Check that nothing relies on it.
     examples:
       matches:
         - ALTER TABLE orders DROP CONSTRAINT orders_pkey
@@ -239,8 +236,8 @@ rules:
     when: '"code" in stmt.harms'
     action: hold
     message: >-
-      Functions, triggers and extensions run later, inside other people's statements. For work that is needed once, send
-      plain SQL.
+      Functions, triggers and extensions run later, inside other people's statements. Check that it is needed more
+      than once.
     examples:
       matches:
         - CREATE FUNCTION one() RETURNS int LANGUAGE sql AS 'SELECT 1'
@@ -277,8 +274,8 @@ rules:
     when: '"dynamic_sql" in stmt.hazards || "foreign_language" in stmt.hazards'
     action: hold
     message: >-
-      This block builds SQL as it runs, or is not PL/pgSQL, so the proxy cannot read what it does. Send the statements
-      themselves.
+      This block builds SQL as it runs, or is not PL/pgSQL, so the proxy cannot read what it does. Tell your user what
+      it will run.
     examples:
       matches:
         - DO $$ BEGIN EXECUTE 'DROP TABLE ' || current_user; END $$

@@ -161,3 +161,23 @@ def succeeds(connection, sql):
     except psycopg.errors.SystemError:
         return False
     return True
+
+
+def test_a_client_that_dies_behind_a_full_pipeline_spends_no_approval(patient, shop):
+    with Conversation(patient.port, shop) as agent:
+        agent.send(Query(transaction(BIG).encode()))
+        ticket = patient.ticket(shop)
+        agent.send(*[Query(b"SELECT 1" + b" " * 1000)] * 1500)
+        agent.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    patient.post(f"tickets/{ticket['id']}/approve")
+    assert nothing_is_left(shop)
+
+
+def test_an_answer_is_not_withheld_while_the_next_statement_waits(proxy, shop):
+    shop.run("SELECT pg_advisory_lock(1)")
+    with Conversation(proxy.port, shop) as agent:
+        agent.query("SELECT 1")
+        agent.send(Query(b"SELECT 1"), Query(b"SET work_mem = '5MB'; SELECT pg_advisory_lock(1)"))
+        assert backend.DataRow((b"1",)) in agent.until()
+        shop.run("SELECT pg_advisory_unlock(1)")
+        agent.until()

@@ -218,6 +218,9 @@ def test_tickets_and_approvals_survive_a_kill(own_proxy, shop):
         ("DELETE FROM missing", "42P01"),
         ("UPDATE orders SET missing = 1", "42703"),
         ("VACUUM orders", "25001"),
+        ("TRUNCATE missing", "42P01"),
+        ("ALTER TABLE missing RENAME TO other", "42P01"),
+        ("ALTER TABLE orders DROP missing", "42703"),
         ("SET TRANSACTION READ ONLY; DELETE FROM orders", "25006"),
     ],
 )
@@ -277,3 +280,55 @@ def test_a_client_that_leaves_during_a_hold_leaves_nothing_behind(patient, shop)
     eventually(lambda: not shop.run("SELECT FROM pg_locks WHERE relation = 'orders'::regclass"))
     patient.post(f"tickets/{ticket['id']}/approve")
     assert shop.run("SELECT count(*), bool_or(paid) FROM orders") == [(2000, False)]
+
+
+def test_rows_that_were_approved_and_rolled_back_pay_for_no_others(agent, shop, proxy):
+    shop.run("""
+        CREATE TABLE events (day int) PARTITION BY LIST (day);
+        CREATE TABLE monday PARTITION OF events FOR VALUES IN (1);
+        CREATE TABLE tuesday PARTITION OF events FOR VALUES IN (2);
+        INSERT INTO events SELECT 1 + n % 2 FROM generate_series(1, 1000) n; ANALYZE events""")
+    monday, tuesday = "DELETE FROM events WHERE day = 1", "DO $$BEGIN DELETE FROM events WHERE day = 2; END$$"
+    held(agent, transaction(monday))
+    proxy.approve(shop)
+    held(agent, transaction("SAVEPOINT s", monday, "ROLLBACK TO s", tuesday))
+    assert shop.value("SELECT count(*) FROM events") == 1000
+
+
+def test_a_write_that_was_rolled_back_earlier_is_not_blamed_on_the_approved_one(agent, shop, proxy):
+    sql = transaction("SAVEPOINT s", "DELETE FROM orders WHERE id = 2000", "ROLLBACK TO s", BIG)
+    held(agent, sql)
+    proxy.approve(shop)
+    agent.execute(sql)
+    assert shop.value(LEFT) == 500
+
+
+def test_an_approval_answers_no_denial_and_no_call_for_more_approvers(shared_proxy, shop):
+    proxy = shared_proxy(
+        rules="""rules:
+  - {id: ceiling, when: txn.deleted > 1000, action: deny, message: Never.}
+  - {id: pair, when: txn.updated > 1000, action: hold, approvers: 2, message: Two people.}"""
+    )
+    with proxy.connect(shop) as agent:
+        assert "rule ceiling" in refused(agent, transaction(BIG), sqlstate="42501")
+        halves = [f"DELETE FROM orders WHERE id > {n} AND id <= {n + 900}" for n in (0, 900)]
+        for _ in halves:
+            held(agent, transaction(*halves))
+            proxy.approve(shop)
+        assert "rule ceiling" in refused(agent, transaction(*halves), sqlstate="42501")
+        held(agent, transaction("UPDATE orders SET paid = true"))
+        assert rules(proxy.approve(shop)) == {"no-where", "many-rows", "pair"}
+        held(agent, transaction("UPDATE orders SET paid = true"))
+    assert shop.run("SELECT count(*), bool_or(paid) FROM orders") == [(2000, False)]
+
+
+@pytest.mark.parametrize("sql", ["TRUNCATE drafts", "ALTER TABLE drafts DROP n"])
+def test_a_whole_table_is_recounted_after_the_wait(patient, shop, sql):
+    shop.run("CREATE TABLE drafts AS SELECT 1 AS n")
+    with patient.connect(shop) as agent, meanwhile(refused, agent, transaction(sql), sqlstate="42501") as waiting:
+        patient.ticket(shop)
+        shop.run("INSERT INTO drafts SELECT generate_series(1, 300000); ANALYZE drafts")
+        patient.approve(shop)
+        patient.post(f"tickets/{patient.ticket(shop)['id']}/reject", reason="it has grown")
+        waiting.result()
+    assert shop.value("SELECT count(n) FROM drafts") == 300_001

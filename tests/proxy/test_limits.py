@@ -134,3 +134,18 @@ def test_a_function_call_message_is_judged(proxy, shop):
 def test_a_pinned_identifier_refuses_any_other_cluster(own_proxy, db):
     with pytest.raises(psycopg.OperationalError, match="pinned to 1"):
         own_proxy(system_identifier=1).connect(db)
+
+
+def test_prepared_statements_are_bounded_in_bytes_too(shared_proxy, db):
+    with Conversation(shared_proxy(limits={"statement_bytes": 50_000}).port, db) as agent:
+        agent.send(*(Parse(b"s%d" % n, b"SELECT 1" + b" " * 20_000) for n in range(3)), Sync())
+        replies = agent.until()
+    assert (replies.count(backend.ParseComplete()), errors(replies)) == (2, ["54000"])
+
+
+def test_a_very_long_pipeline_is_answered(proxy, db):
+    with Conversation(proxy.port, db) as agent:
+        agent.query("BEGIN; SELECT 1")
+        reads = [Bind(b"", b"s"), Execute(b"")] * 20_000
+        with meanwhile(agent.send, Parse(b"s", b"SELECT 1"), *reads, *statement("COMMIT"), Sync()):
+            assert agent.until().count(backend.CommandComplete(b"SELECT 1")) == 20_000

@@ -22,6 +22,7 @@ def test_a_cascade_is_held_and_each_table_is_named(agent, shop, proxy):
     }
     (orders,) = [count for count in ticket["evidence"]["counts"] if count["table"] == "public.orders"]
     assert (orders["via"], orders["total"]) == ("public.customers", 2000)
+    assert ticket["evidence"]["previews"][0]["before"] == [["1", "customer 1", "org 1"]]
     assert shop.value(LEFT) == 2000
     agent.execute(sql)
     assert shop.value(LEFT) == 1500
@@ -376,6 +377,84 @@ def test_a_table_that_the_snapshot_hides_is_not_dropped_unasked(agent, shop):
     shop.run("CREATE TABLE newer AS TABLE orders")
     held(agent, "DROP TABLE IF EXISTS newer; COMMIT")
     assert shop.value("SELECT count(*) FROM newer") == 2000
+
+
+def test_create_table_as_does_not_excuse_what_its_query_sets_off(agent, shop):
+    shop.run("""
+        CREATE FUNCTION wipe() RETURNS int LANGUAGE plpgsql AS $$BEGIN TRUNCATE orders; RETURN 1; END$$;
+        CREATE FUNCTION disguised() RETURNS int STABLE LANGUAGE plpgsql AS $$BEGIN RETURN wipe(); END$$""")
+    held(agent, transaction("CREATE TABLE made AS SELECT disguised()"))
+    assert shop.value(LEFT) == 2000
+
+
+@pytest.mark.parametrize(("body", "tickets"), [("NULL", 1), ("TRUNCATE orders", 2)])
+def test_an_approved_truncate_does_not_excuse_its_triggers(agent, shop, proxy, body, tickets):
+    shop.run(f"""
+        CREATE TABLE drafts AS SELECT 1;
+        CREATE FUNCTION after() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN {body}; RETURN NULL; END$$;
+        CREATE TRIGGER after AFTER TRUNCATE ON drafts EXECUTE FUNCTION after()""")
+    for _ in range(tickets):
+        held(agent, transaction("TRUNCATE drafts"))
+        assert shop.value(LEFT) == 2000
+        proxy.approve(shop)
+    agent.execute(transaction("TRUNCATE drafts"))
+    assert shop.value("SELECT count(*) FROM drafts") == 0
+
+
+def test_computed_sql_is_asked_about_again_with_what_it_dropped(agent, shop, proxy):
+    sql = transaction("DO $$BEGIN EXECUTE format('DROP TABLE %I', current_setting('app.victim')); END$$")
+    agent.execute("SET app.victim = 'junk'")
+    held(agent, sql)
+    proxy.approve(shop)
+    agent.execute("SET app.victim = 'orders'")
+    held(agent, sql)
+    assert shop.value(LEFT) == 2000
+
+
+@pytest.mark.parametrize(
+    "query", ["lo_unlink(oid) FROM pg_largeobject_metadata", "set_config('transaction_' || 'read_only', NULL, false)"]
+)
+def test_a_holdable_cursor_cannot_undo_the_seal(agent, shop, query):
+    shop.run("SELECT lo_create(0)")
+    refused(agent, transaction(f"DECLARE c CURSOR WITH HOLD FOR SELECT {query}"), sqlstate="42501")
+    assert shop.value("SELECT count(*) FROM pg_largeobject_metadata") == 1
+
+
+def test_a_table_made_in_this_transaction_is_the_agents_own_but_a_new_partition_is_not(agent, shop):
+    changes = ["UPDATE made SET paid = true", "ALTER TABLE made DROP note", "ALTER TABLE made RENAME TO kept"]
+    agent.execute(transaction("CREATE TABLE made AS TABLE orders", *changes, "CREATE TEMP TABLE t ()", "DISCARD TEMP"))
+    assert shop.value("SELECT count(*) FROM kept WHERE paid") == 2000
+    held(agent, transaction("DELETE FROM kept"))
+    shop.run("CREATE TABLE events (n int) PARTITION BY RANGE (n)")
+    fill = "DO $$BEGIN INSERT INTO events SELECT generate_series(1, 20000); END$$"
+    held(agent, transaction("CREATE TABLE all_events PARTITION OF events DEFAULT", fill))
+
+
+def test_a_commit_ticket_shows_every_statement_that_may_have_written(agent, shop, proxy):
+    shop.run(f"{PURGE}; CREATE FUNCTION quiet() RETURNS int STABLE LANGUAGE plpgsql AS 'BEGIN RETURN purge(); END'")
+    rename = "UPDATE customers SET name = 'a' WHERE id = 1"
+    held(agent, transaction("SAVEPOINT random_name", rename, "ROLLBACK TO random_name", rename, "SELECT quiet()"))
+    ticket = proxy.ticket(shop)
+    undone = "ROLLBACK TO SAVEPOINT s /* undoes the 1 before it */"
+    assert ticket["sql"] == f"{rename};\n{undone};\n{rename};\nSELECT quiet();"
+    assert [count["via"] for count in ticket["evidence"]["counts"]] == [None, None]
+
+
+def test_a_typo_in_the_wider_retry_does_not_disarm_the_guard(agent, shop):
+    shop.run(ACCOUNTS)
+    agent.execute(transaction(FIRST))
+    refused(agent, transaction(WIDER.replace("SET", "SET id = 'x',")), sqlstate="22P02")
+    agent.execute("ROLLBACK")
+    held(agent, transaction(WIDER))
+
+
+def test_a_routine_write_that_fails_arms_the_guard_too(agent, shop):
+    for number in (1, 2, 3):
+        with agent.transaction():
+            agent.execute("UPDATE orders SET customer = %s WHERE id = %s", [2, number])
+    with pytest.raises(psycopg.errors.ForeignKeyViolation), agent.transaction():
+        agent.execute("UPDATE orders SET customer = %s WHERE id = %s", [999, 4])
+    assert "widened-retry" in held(agent, transaction("UPDATE orders SET paid = true WHERE customer = 3"))
 
 
 def test_a_read_can_be_judged_by_its_cost(shared_proxy, shop):

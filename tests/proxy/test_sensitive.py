@@ -5,7 +5,9 @@ import json
 import psycopg
 import pytest
 
+from pginterlock.wire.frontend import Bind, Execute, Parse, Sync
 from tests.support.agent import held, refused, transaction
+from tests.support.conversation import Conversation, errors
 
 POLICY = """
 sensitive:
@@ -127,3 +129,80 @@ def test_tickets_and_the_record_hold_no_secret(agent, proxy, db):
     logged = proxy.cli("log", "--all", "--json", "--agent", db.name).stdout
     assert "renamed" in logged
     assert "secret" not in json.dumps(ticket) + logged + proxy.log.read_text()
+
+
+@pytest.mark.parametrize(
+    ("sql", "rows"), [(b"SELECT * FROM billing.cards", 0), (b"SELECT ssn FROM users", 0), (b"SELECT ssn FROM users", 1)]
+)
+@pytest.mark.parametrize("fetch", ["FETCH 1 FROM p", "DO $$DECLARE c refcursor = 'p'; BEGIN MOVE c; END$$"])
+def test_fetch_cannot_read_a_portal_round_the_gates(agent, proxy, db, sql, rows, fetch):
+    with Conversation(proxy.port, db) as raw:
+        raw.query("BEGIN")
+        raw.send(Parse(b"", sql), Bind(b"p", b""), *[Execute(b"p", 1)] * rows, Sync())
+        replies = raw.until() + raw.query(fetch)
+    assert errors(replies) == ["55006"] and "secret" not in repr(replies)
+
+
+@pytest.mark.parametrize("by", ["sql", "protocol", "another session"])
+def test_a_prepared_statement_runs_on_the_table_that_it_was_judged_by(agent, proxy, db, by):
+    db.run("CREATE SCHEMA front")
+    with Conversation(proxy.port, db) as raw, proxy.connect(db) as other:
+        raw.query(
+            "SET search_path = front, public; CREATE TEMP TABLE first ()"
+            if by == "sql"
+            else "SET search_path = front, public"
+        )
+        if by == "sql":
+            raw.query("PREPARE p AS SELECT password_hash FROM users")
+        else:
+            raw.send(Parse(b"p", b"SELECT password_hash FROM users"), Sync())
+            raw.until()
+        if by == "another session":
+            other.execute(transaction("CREATE TABLE front.users AS SELECT 'harmless'::text AS password_hash"))
+        else:
+            raw.query("CREATE TEMP TABLE users AS SELECT 'harmless'::text AS password_hash")
+        raw.query("SELECT password_hash FROM users")
+        raw.send(Bind(b"", b"p"), Execute(b""), Sync())
+        replies = repr(raw.until() + raw.query("EXECUTE p"))
+    assert replies.count("harmless") == 2 and "secret" not in replies
+
+
+def test_ddl_in_a_portal_cannot_change_its_target_before_it_runs(agent, proxy, db):
+    with Conversation(proxy.port, db) as raw:
+        raw.query("BEGIN; CREATE TEMP TABLE cards ()")
+        raw.send(Parse(b"", b"DROP TABLE cards"), Bind(b"p", b""), Sync())
+        raw.until()
+        raw.query("DROP TABLE pg_temp.cards")
+        raw.send(Execute(b"p"), Sync())
+        assert errors(raw.until() + raw.query("COMMIT")) == ["55006"]
+    assert db.value("SELECT to_regclass('public.cards') IS NOT NULL")
+
+
+@pytest.mark.parametrize("sql", ["DELETE FROM teams WHERE id = 1", "UPDATE users SET team = 2 WHERE id = 1"])
+def test_an_error_from_a_cascade_or_at_commit_does_not_quote_the_row(agent, db, sql):
+    db.run("""
+        CREATE TABLE teams (id int PRIMARY KEY); INSERT INTO teams SELECT id FROM users;
+        ALTER TABLE users ADD team int REFERENCES teams ON DELETE SET NULL; UPDATE users SET team = id;
+        ALTER TABLE users ALTER team SET NOT NULL, ADD UNIQUE (team, password_hash) INITIALLY DEFERRED""")
+    with pytest.raises(psycopg.IntegrityError) as caught:
+        agent.execute(transaction(sql))
+    assert "secret" not in str(caught.value)
+
+
+def test_each_write_of_a_secret_is_asked_about_once(agent, proxy, db):
+    writes = [f"UPDATE users SET password_hash = 'new' WHERE id = {n}" for n in (1, 2, 3)]
+    sql = transaction(*writes, "DO $$BEGIN UPDATE billing.cards SET id = 2; END$$")
+    for _ in range(4):
+        assert "touches " in held(agent, sql)
+        proxy.approve(db)
+    agent.execute(sql)
+    assert db.value("SELECT count(*) FROM users WHERE password_hash = 'new'") == 3
+
+
+def test_what_failed_or_was_denied_is_masked_too(agent, proxy, db):
+    refused(agent, transaction("UPDATE users SET ssn = 'a-secret' WHERE pg_read_file('x') = ''"), sqlstate="42501")
+    refused(agent, transaction("INSERT INTO user_s (password_hash) VALUES ('b-secret')"), sqlstate="42P01")
+    agent.execute("ROLLBACK")
+    held(agent, transaction("DO $$BEGIN INSERT INTO users VALUES (400, 'n', 'c-secret'); END$$"))
+    ticket = proxy.ticket(db)
+    assert len(ticket["evidence"]["earlier"]) == 2 and "secret" not in json.dumps(ticket)

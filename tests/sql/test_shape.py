@@ -5,7 +5,7 @@ import pytest
 
 from pginterlock.sql.facts import Effect, SqlError
 from pginterlock.sql.lineage import redact
-from pginterlock.sql.shape import loosen, pretty, purpose, read_key, shape
+from pginterlock.sql.shape import loosen, pretty, purpose, shape, text_key
 from pginterlock.sql.statements import analyze
 
 NOW, LATER = "2025-01-02 03:04:05.678+00:00", "2025-01-02T03:04:09Z"
@@ -21,7 +21,7 @@ UUID = "0b8f6c1e-7a52-4d0e-9c11-3f2a5b6c7d8e"
     ],
 )
 def test_usual_reads_share_a_key(template):
-    assert read_key(template.format(1, 2).encode()) == read_key(template.format(345, 6).encode()) is not None
+    assert text_key(template.format(1, 2).encode()) == text_key(template.format(345, 6).encode()) is not None
 
 
 @pytest.mark.parametrize(
@@ -41,12 +41,12 @@ def test_usual_reads_share_a_key(template):
     ],
 )
 def test_doubtful_text_has_no_key(text):
-    assert read_key(text.encode()) is None
+    assert text_key(text.encode()) is None
 
 
 @pytest.mark.parametrize("clause", ["* FROM t ORDER\nBY a, {}", "* FROM t GROUP BY({})", "DISTINCT ON ({}) * FROM t"])
 def test_a_number_that_stands_for_a_column_stays_in_the_key(clause):
-    assert read_key(f"SELECT {clause}".format(1).encode()) != read_key(f"SELECT {clause}".format(2).encode())
+    assert text_key(f"SELECT {clause}".format(1).encode()) != text_key(f"SELECT {clause}".format(2).encode())
 
 
 def test_equal_keys_give_equal_facts():
@@ -64,7 +64,7 @@ def test_equal_keys_give_equal_facts():
         for _ in range(3):
             choices = {"#": ["0", "1", "27", "99999999999"], "~": contents}
             text = "".join(rng.choice(choices[c]) if c in choices else c for c in template)
-            if key := read_key(text.encode()):
+            if key := text_key(text.encode()):
                 try:
                     groups[key][text] = tuple(statement.facts for statement in analyze(text))
                 except SqlError:
@@ -165,3 +165,43 @@ def test_passwords_are_always_masked(text):
 
 def test_with_no_list_of_columns_every_value_is_masked():
     assert redact("UPDATE t SET a = 1 WHERE b = $2", None) == ("UPDATE t SET a = '***' WHERE b = $2", {2})
+
+
+def test_a_comment_at_either_end_is_left_out_of_the_key():
+    tagged = [f"/* app {n} */ SELECT {n} FROM t /* trace='{n}' */;".encode() for n in (1, 22)]
+    assert text_key(tagged[0]) == text_key(tagged[1]) is not None
+    for doubtful in (b"SELECT '/* a */", b"SELECT 1 /* /* a */", b"/* a */ SELECT 1 /* b */; DELETE FROM t"):
+        assert text_key(doubtful) is None
+
+
+def test_writes_that_their_shape_bounds_have_equal_facts_for_equal_keys():
+    """Such writes are sent without being parsed, so no literal may make one's filter always true."""
+    heads = ["UPDATE t SET a = @ WHERE ", "DELETE FROM t WHERE ", "INSERT INTO t VALUES (@), (@) RETURNING "]
+    terms = [
+        "id = @",
+        "id = @",
+        "@ = @",
+        "a LIKE @",
+        "a IN (@)",
+        "NOT a = @",
+        "(a = @ OR a <> @)",
+        "@ < @",
+        "@",
+        "f(@)",
+    ]
+    literals = [["0", "1", "27"], ["''", "'%'", "'t'", "'now'", "'a''; --'"]]
+    rng, compared = random.Random(2), 0
+    for _ in range(3000):
+        template = rng.choice(heads) + rng.choice([" AND ", " AND ", " OR "]).join(
+            rng.choices(terms, k=rng.randint(1, 3))
+        )
+        kinds = [rng.choice(literals) for _ in range(template.count("@"))]
+        groups = defaultdict(set)
+        for _ in range(4):
+            text = template.replace("@", "{}").format(*map(rng.choice, kinds))
+            groups[text_key(text.encode())].add(analyze(text)[0].facts)
+        for facts in groups.values():
+            if any(all(write.pinned_columns or write.values_rows for write in one.writes) for one in facts):
+                assert len(facts) == 1, template
+                compared += 1
+    assert compared > 1000

@@ -1,6 +1,7 @@
 """The client's socket: whole messages in, bytes out, and back-pressure both ways."""
 
 import asyncio
+import select
 from collections import deque
 from collections.abc import Callable
 
@@ -37,6 +38,7 @@ class Client(asyncio.Protocol):
         self._dropping = 0  # and of one that is too large
         self._queued = 0
         self._reading = True
+        self._watch: asyncio.TimerHandle | None = None
         self._broken = False
         self._out: list[bytes] = []
         self._corked = 0
@@ -76,6 +78,21 @@ class Client(asyncio.Protocol):
             if self._queued > QUEUED_BYTES and self._reading:
                 self._reading = False
                 self.transport.pause_reading()
+                self._watch = self._watch or asyncio.get_running_loop().call_later(1, self._watch_while_paused)
+
+    def _watch_while_paused(self) -> None:
+        self.look_for_hangup()
+        paused = not self._reading and not self.gone
+        self._watch = asyncio.get_running_loop().call_later(1, self._watch_while_paused) if paused else None
+
+    def look_for_hangup(self) -> None:
+        """The event loop does not notice the end of a socket that it is not reading."""
+        if not self._reading and not self.gone and not self.transport.is_closing():
+            poll = select.poll()
+            poll.register(self.transport.get_extra_info("socket").fileno(), getattr(select, "POLLRDHUP", 0))
+            if poll.poll(0):
+                self.gone = True
+                self.transport.abort()
 
     def _continue(self, data: bytes) -> bytes:
         """The bytes to scan, given what the last read left unfinished."""

@@ -10,6 +10,7 @@ from pginterlock.connection.link import FAILED, IDLE
 from pginterlock.connection.outcomes import ClientGone, Stopped
 from pginterlock.connection.runner import Runner
 from pginterlock.gates import refusal
+from pginterlock.gates.admission import Admission
 from pginterlock.gates.refusal import Refusal
 from pginterlock.radius.backend import BackendError, ProbeError
 from pginterlock.sql.facts import SqlError
@@ -18,6 +19,10 @@ from pginterlock.wire.framing import ProtocolError
 
 _SYNC, _TERMINATE = b"SX"
 _READY = {status: backend.ReadyForQuery(bytes([status])).encode() for status in b"ITE"}
+_PARTLY_COMMITTED = (
+    "An earlier transaction in this call was committed, so leave it out from now on. "
+    "This one was not, and nothing after it ran."
+)
 _ERRORS = (Stopped, Refusal, BackendError, SqlError)
 
 
@@ -30,24 +35,37 @@ class Dispatch:
         self._extended = Extended(runner)
         self._functions: dict[int, str] = {}
         self._skipping = False  # after an error in a batch, everything up to its Sync is ignored
+        self.in_batch = False  # some of a batch has been handled here, so the rest is too
         self.busy = False  # a message is being handled
 
     @property
     def at_rest(self) -> bool:
-        """Nothing of the client's is kept back or being ignored."""
-        return not self._skipping and not self._extended.kept
+        """The next message starts afresh."""
+        return not self._skipping and not self.in_batch
+
+    async def catch_up(self) -> None:
+        """Wait for what took the shortcut, and finish a routine write that failed there."""
+        runner = self._runner
+        await self._link.drain()
+        self._line.client.flush()  # the next statement may wait long
+        if runner.failed_routine:
+            (entry, fields), runner.failed_routine = runner.failed_routine, None
+            error, admission = Stopped(fields), Admission(entry, entry.judged.judgement.verdict)
+            await runner.gates.failed(admission, error.sqlstate, error.message, self._transactions.current)
+            await self._stop(error, in_query=False)
+            await self._end_unit(is_query=True)
 
     async def handle(self, message: bytes) -> None:
         kind = message[0]
         if kind == MALFORMED:
             raise ProtocolError(message[1:].decode())
         if kind == _TERMINATE:
-            await self._link.drain()
+            await self.catch_up()
             raise ClientGone
         if kind in b"dcf":
             return  # the rest of a COPY that has failed
-        if self._link.requests:
-            await self._link.drain()
+        if self._link.requests or self._runner.failed_routine:
+            await self.catch_up()
         self._skipping |= self._link.skipping
         if self._skipping and kind != _SYNC:
             return
@@ -71,6 +89,7 @@ class Dispatch:
             self._skipping = not is_query
         if is_query or kind == _SYNC:
             await self._end_unit(is_query=is_query)
+        self.in_batch = not is_query and kind not in b"SH"
         self.busy = False
 
     async def _route(self, message: bytes) -> None:
@@ -133,7 +152,7 @@ class Dispatch:
         # A tool that sends BEGIN; ...; COMMIT in one call never sends ROLLBACK, and would keep a dead connection.
         if transaction and (not transaction.explicit or (refused and in_query and transactions.begun_in_unit)):
             await transactions.roll_back()
-        elif self._link.unsynced or (transaction and not isinstance(error, Stopped)):
+        elif self._link.unsynced or (self._link.status != IDLE and not isinstance(error, Stopped)):
             await transactions.fail(give_way=isinstance(error, Refusal) and error.give_way)
         if (transaction := transactions.current) and self._link.status == FAILED and not transaction.savepoints:
             await runner.gates.ledger.rolled_back(transaction)  # nothing can revive it
@@ -148,12 +167,12 @@ class Dispatch:
             position = {"P": str(error.position)} if error.position else {}
             fields = self._line.fields("ERROR", error.sqlstate, message, **position)
         elif isinstance(error, BackendError):
-            if entry:
+            if entry and error.sqlstate != "57014":  # a tool that tires of a hold cancels it, and that is no failure
                 await runner.gates.ledger.failed(entry, error.sqlstate, str(error))
             more = {code: text for code, text in error.fields.items() if code not in "SVCMP"}
             if isinstance(error, ProbeError) and "P" in error.fields:  # any other position is in the proxy's own SQL
                 more["P"] = str(int(error.fields["P"]) + runner.offset)
-            if entry and entry.judged.judgement.hidden != frozenset():
+            if runner.errors.may_quote_secrets(entry and entry.judged, error.fields.get("t")):
                 more.pop("D", None)
             fields = self._line.fields("ERROR", error.sqlstate, str(error), **more)
         else:
@@ -162,9 +181,7 @@ class Dispatch:
 
     def _committed(self, had_transaction: bool) -> str:
         if self._transactions.committed_in_unit:
-            said = (
-                "An earlier transaction in this call was committed: do not send that one again. Nothing after it was."
-            )
+            said = _PARTLY_COMMITTED
         else:
             said = "Nothing in this transaction was committed." if had_transaction else "Nothing was committed."
         return f"{said} End it with ROLLBACK." if self._link.status == FAILED else said

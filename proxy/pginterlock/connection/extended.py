@@ -12,10 +12,11 @@ from pginterlock.connection import virtual
 from pginterlock.connection.asker import RESERVED
 from pginterlock.connection.line import Outgoing
 from pginterlock.connection.link import FAILED
-from pginterlock.connection.names import NAME_BYTES, Parsed, Portal
+from pginterlock.connection.names import NAME_BYTES, Parsed, Portal, tables_of
 from pginterlock.connection.outcomes import Stopped
-from pginterlock.connection.runner import EMPTY, Runner
+from pginterlock.connection.runner import Runner
 from pginterlock.connection.simple import bound_values
+from pginterlock.connection.statements import EMPTY
 from pginterlock.connection.watch import Watch
 from pginterlock.gates.judged import Judged
 from pginterlock.gates.refusal import Refusal
@@ -52,11 +53,11 @@ class Extended:
         name, statements = self._name(parse.name), self._names.statements
         if not name:
             statements.pop(name, None)  # even if the new one does not parse
-        parts = await self._runner.parse(parse.text)
+        parts = await self._runner.statements.parse(parse.text)
         if len(parts) > 1 and self._line.link.status != FAILED:
             raise SqlError("cannot insert multiple commands into a prepared statement")
         if name:
-            self._runner.check_room(statements, "prepared statements")
+            self._runner.statements.check_room(statements, "prepared statements", len(parse.text))
         parsed = Parsed(parse.text, self._line.environment.codec, parse.types, parts[0] if parts else EMPTY)
         if len(parts) == 1 and (instead := virtual.substitute(parts[0])):
             message = Parse(parse.name, instead, parse.types).encode()
@@ -76,18 +77,22 @@ class Extended:
             which = f'prepared statement "{named}"' if named else "unnamed prepared statement"
             raise BackendError({"C": "26000", "M": f"{which} does not exist"})
         if name:
-            runner.check_room(self._names.portals, "portals")
+            runner.statements.check_room(self._names.portals, "portals", len(message) + parsed.size)
         bound = bound_values(parsed.types, bind.formats, bind.values)
         portal = Portal(parsed, await self._judge(parsed), bound)
+        if self._parsed:
+            runner.statements.note_plan(parsed, portal.judged)
+        elif not portal.judged.judgement.facts.prepared:
+            await runner.statements.refresh_plan(parsed, portal.judged)
         self.kept.append((message, partial(self._names.portals.__setitem__, name, portal)))
         self._bound = (name, portal)
 
     async def _judge(self, parsed: Parsed) -> Judged:
         runner = self._runner
         generation = runner.guard.memory.generation
-        judged = await runner.judge(await runner.statement_of(parsed))
-        if judged.judgement.plain and self._line.link.status != FAILED and parsed.codec == self._line.environment.codec:
-            runner.gates.text.remember_read(parsed.raw, 1, generation)
+        judged = await runner.statements.judge(await runner.statements.statement_of(parsed))
+        if self._line.link.status != FAILED and parsed.codec == self._line.environment.codec:
+            runner.gates.text.remember(parsed.raw, [judged], generation)
         return judged
 
     async def describe(self, message: bytes, describe: Describe) -> None:
@@ -115,8 +120,10 @@ class Extended:
         if not self._bound or self._bound[0] != execute.portal[:NAME_BYTES] or self._answers_first(*self._bound):
             await self.send_kept()
         portal = self._bound[1] if self._bound else self._names.portals.get(self._name(execute.portal))
-        outgoing = Outgoing([*self.kept, (message, None)], simple=False)
+        outgoing, bound_earlier = Outgoing([*self.kept, (message, None)], simple=False), self._bound is None
         self.discard()
+        if portal and bound_earlier and not portal.started:
+            await self._refuse_if_changed(portal)
         if portal is None or portal.started:
             await self._runner.resume(outgoing, portal)
             return
@@ -125,6 +132,23 @@ class Extended:
             outgoing.only = bool(facts.alone or (facts.control and facts.control.action != "set_transaction"))
             outgoing.only = outgoing.only or await self._sync_is_next()
         await self._runner.run(portal.judged, portal.bound, outgoing, portal)
+
+    async def _refuse_if_changed(self, portal: Portal) -> None:
+        """A query resolves its names at Bind and DDL at Execute, so they must mean the same at both."""
+        if self._line.link.status == FAILED or not self._line.environment.backstop:
+            return
+        then, now = (
+            portal.judged,
+            await self._runner.statements.judge(await self._runner.statements.statement_of(portal.parsed)),
+        )
+        if (then.statement.text, tables_of(then), then.judgement.verdict) != (
+            now.statement.text,
+            tables_of(now),
+            now.judgement.verdict,
+        ):
+            raise Refusal(
+                "55006", "the names in this portal's statement have changed meaning since Bind", "Bind it again."
+            )
 
     def _answers_first(self, name: bytes, portal: Portal) -> bool:
         """Whether a Bind must be answered before the proxy acts on its COMMIT or the like: it may fail, or the proxy
@@ -154,7 +178,9 @@ class Extended:
             runner.gates.refuse_if_denied(portal.judged)
             if runner.transactions.current is None and not portal.judged.judgement.facts.alone:
                 await runner.transactions.open()
-        watch = Watch(partial(runner.amend, None, 0))
+        elif parsed and parsed.statement and parsed.statement.facts.plannable and not parsed.statement.facts.prepared:
+            runner.statements.note_plan(parsed, await runner.statements.judge(parsed.statement))
+        watch = Watch(partial(runner.errors.amend, None, 0))
         try:
             await self._line.deliver(outgoing, watch, sync=runner.transactions.current is not None)
         except Stopped as error:

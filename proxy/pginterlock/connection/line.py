@@ -40,6 +40,10 @@ class Line(Asker):
         self.polling = False
         super().__init__(self.link, self.environment)
 
+    @property
+    def may_write(self) -> bool:
+        return self.environment.may_write
+
     async def poll(self, sql: str) -> list[Row]:
         self.polling = True
         try:
@@ -49,6 +53,7 @@ class Line(Asker):
 
     def check_interrupt(self) -> None:
         self.check_cancelled()
+        self.client.look_for_hangup()
         inbox = self.client.inbox
         if self.client.gone or (inbox and inbox[-1][0] == _TERMINATE):
             raise ClientGone
@@ -76,14 +81,14 @@ class Line(Asker):
         """
         data, requests = [], []
         if before:
-            data.append(self.close(before, sync=False))
-            requests += before.requests
+            data.append(before.data)
+            requests += before.requests(sync=False)
         for message, accepted in outgoing.messages:
             data.append(message)
             requests.append(Request(message[0], watch, accepted))
         if after:
-            data.append(self.close(after, sync=True))
-            requests += after.requests
+            data.append(after.data + SYNC_MESSAGE)
+            requests += after.requests(sync=True)
         elif not outgoing.simple:
             data.append(SYNC_MESSAGE if sync else FLUSH_MESSAGE)
             requests += [Request(_SYNC, watch)] * sync
@@ -94,8 +99,9 @@ class Line(Asker):
             await copy_in(self.client, link, flush=not outgoing.simple)
             await link.drain()
         if watch.error:
+            if after:
+                self.forget()
             raise Stopped(watch.error)
         for batch in (before, after):
-            if batch and batch.error:
-                self.forget()
+            if batch:
                 batch.check()

@@ -1,29 +1,27 @@
 """Takes one statement through the gates and to the backend, whichever protocol it came by."""
 
-from dataclasses import replace
 from functools import partial
 
 from pginterlock.connection import virtual
+from pginterlock.connection.errors import Errors
 from pginterlock.connection.line import Line, Outgoing
 from pginterlock.connection.link import FAILED, IDLE
-from pginterlock.connection.names import NAME_BYTES, Names, Parsed, Portal
+from pginterlock.connection.names import Names, Portal
 from pginterlock.connection.outcomes import Doubt, Stopped
+from pginterlock.connection.statements import Statements
 from pginterlock.connection.transactions import Transactions
 from pginterlock.connection.watch import Watch
 from pginterlock.gates import refusal
+from pginterlock.gates.admission import Admission
 from pginterlock.gates.guard import Guard
 from pginterlock.gates.judged import HOLDS_SETTING, Judged, Needs
-from pginterlock.gates.path import Admission, Gates
+from pginterlock.gates.path import Gates
 from pginterlock.gates.settings import Agent
 from pginterlock.gates.transcript import Entry
 from pginterlock.radius.backend import NO_VALUES, BackendError, Bound
-from pginterlock.sql.facts import Effect, Facts, SqlError, Statement
-from pginterlock.sql.statements import inline_execute
-from pginterlock.wire import backend
+from pginterlock.sql.facts import Effect, Facts
 
-_ERROR = ord("E")
 _ON = ("on", "true", "yes", "1")
-EMPTY = Statement("", 0, Facts("empty", Effect.READ))
 
 
 class Runner:
@@ -33,11 +31,14 @@ class Runner:
         self.guard = guard
         self.names = Names()
         self.transactions = Transactions(line, gates, agent, guard.settings, self.names.portals.clear)
+        self.statements = Statements(line, gates, guard, self.names)
+        self.errors = Errors(line, guard, self.transactions)
         self.in_hand: Entry | None = None  # the statement that an error would be about
         self.offset = 0  # and where it starts in its Query
         # A CommandComplete that waits for the proxy's COMMIT, so that a refusal there is the statement's own error.
         # psql would print `DELETE 500` before it, and psycopg cannot leave a pipeline whose Sync fails.
         self.kept_tag: bytes | None = None
+        self.failed_routine: tuple[Entry, dict[str, bytes]] | None = None  # its ReadyForQuery is still owed
         self._agent = agent
         self._link = line.link
         self._environment = line.environment
@@ -49,7 +50,8 @@ class Runner:
             await link.drain()
         if self._environment.unsettled and link.status != FAILED and not link.skipping:
             try:
-                await self._environment.settle(self.line)
+                settle = partial(self._environment.settle, self.line)
+                await (self.line.despite_cancel(settle) if link.status == IDLE and not link.unsynced else settle())
             except BackendError as error:
                 if link.status == IDLE:
                     raise Doubt("could not restore the session's settings") from error
@@ -62,50 +64,11 @@ class Runner:
             self.line.client.write(self.kept_tag)
             self.kept_tag = None
 
-    async def parse(self, raw: bytes) -> list[Statement]:
-        try:
-            text = self._environment.decode(raw)
-            return await self.guard.memory.statements(text)
-        except (SqlError, refusal.Refusal) as error:
-            if self.guard.settings.observe:
-                return [Statement("/* not parsed */", 0, Facts("unknown", Effect.MAINTENANCE, alone="may"))]
-            if isinstance(error, SqlError):
-                await self.gates.failed_to_parse(text, error.sqlstate)
-            raise
-
-    async def statement_of(self, parsed: Parsed) -> Statement:
-        if parsed.statement is None:
-            parsed.statement = next(iter(await self.guard.memory.statements(parsed.raw.decode(parsed.codec))), EMPTY)
-        return parsed.statement
-
-    async def judge(self, statement: Statement) -> Judged:
-        """The text gate. SQL's EXECUTE is judged as the statement that it runs."""
-        facts = statement.facts
-        if self._link.status == FAILED and not facts.control:
-            return Judged(statement, self.gates.text.assess(statement, None))  # the backend will refuse it
-        if facts.prepared and facts.prepared.action == "execute":
-            statement = await self._executed(statement, facts.prepared.name or "")
-        return await self.gates.text.judge(statement)
-
-    async def _executed(self, statement: Statement, name: str) -> Statement:
-        parsed = self.names.statements.get(name.encode()[:NAME_BYTES])
-        if parsed is None:
-            if self.guard.settings.observe:
-                return statement
-            raise BackendError({"C": "26000", "M": f'prepared statement "{name}" does not exist'})
-        prepare = parsed.prepare_text or f"PREPARE p AS {(await self.statement_of(parsed)).text}"
-        try:
-            (inlined,) = await self.guard.memory.statements(inline_execute(statement.text, prepare))
-        except SqlError as error:
-            raise refusal.Refusal("42601", f"cannot tell what EXECUTE {name} would do: {error}") from error
-        # Marked as an EXECUTE still, so that its text is never remembered as a plain read.
-        return replace(inlined, facts=replace(inlined.facts, prepared=statement.facts.prepared))
-
     async def run(self, judged: Judged, bound: Bound, outgoing: Outgoing, portal: Portal | None = None) -> None:
         judgement, transactions = judged.judgement, self.transactions
         facts = judgement.facts
         self.in_hand, self.offset = Entry(judged, bound), outgoing.offset
-        watch = Watch(partial(self.amend, judged, outgoing.offset))
+        watch = Watch(partial(self.errors.amend, judged, outgoing.offset))
         if self._link.status == FAILED and not facts.control:
             await self.line.deliver(outgoing, watch)
             return
@@ -129,6 +92,8 @@ class Runner:
                 self.require_transaction(judged, bound)
             if facts.alone == "must" and judgement.verdict.stops:
                 raise BackendError({"C": "25001", "M": f"{facts.kind.upper()} cannot run inside a transaction block"})
+            if facts.kind in ("fetch", "move", "do") and self._environment.backstop:
+                self._refuse_if_portal_is_guarded(portal)
             transaction.statements += 1
             transaction.measured |= not judgement.plain
             transaction.blind |= not self._environment.counting and judgement.needs is not Needs.NOTHING
@@ -140,10 +105,16 @@ class Runner:
             portal.started, portal.rewrite = True, watch.rewrite
         await self._send(admission, outgoing, watch)
         self.kept_tag = watch.tag if watch.keep_tag else None
-        if portal and watch.types:
-            portal.parsed.types = watch.types
+        if portal:
+            portal.finished = watch.tag is not None
+            portal.parsed.types = watch.types or portal.parsed.types
         await self._note_effects(judged, watch)
         await self.gates.ran(admission, watch.rows, transaction)
+
+    def _refuse_if_portal_is_guarded(self, own: Portal | None) -> None:
+        if any(portal.guarded for portal in self.names.portals.values() if portal is not own):
+            reason = "FETCH, MOVE and DO could read a portal that is still to be judged or masked"
+            raise refusal.Refusal("55006", reason, "Execute that portal to its end, or close it, first.")
 
     def _wants_wrapping(self, judged: Judged, bound: Bound, outgoing: Outgoing) -> bool:
         """For a statement that comes outside any transaction."""
@@ -167,10 +138,8 @@ class Runner:
             raise refusal.needs_transaction(f"this {facts.kind.upper()}", parameters=bool(bound.values))
 
     async def _control(self, judged: Judged, outgoing: Outgoing, watch: Watch) -> None:
-        control = judged.judgement.facts.control
-        assert control
         try:
-            await self.transactions.control(control, outgoing, watch)
+            await self.transactions.control(judged, outgoing, watch)
         except Stopped as error:
             await self.gates.ledger.failed(Entry(judged, NO_VALUES), error.sqlstate, error.message)
             raise
@@ -184,12 +153,7 @@ class Runner:
             watch.rewrite = virtual.rewriter(judged.judgement, self._environment, explicit=explicit)
             watch.passes_rows = watch.rewrite is None
         if facts.prepared and facts.prepared.action == "prepare":
-            self.check_room(self.names.statements, "prepared statements")
-
-    def check_room(self, names: dict[bytes, Parsed] | dict[bytes, Portal], what: str) -> None:
-        if len(names) >= (limit := self.guard.settings.limits.prepared_statements):
-            advice = "Close those that you no longer need."
-            raise refusal.over_limit(f"this connection has {limit:,} {what}", "limits.prepared_statements", advice)
+            self.statements.check_room(self.names.statements, "prepared statements", len(judged.statement.text))
 
     async def _send(self, admission: Admission, outgoing: Outgoing, watch: Watch) -> None:
         facts, transaction = admission.entry.judged.judgement.facts, self.transactions.current
@@ -214,12 +178,14 @@ class Runner:
         if judgement.opaque or (facts.prepared and facts.prepared.action != "execute"):
             self.line.forget()
         if facts.prepared:
-            self._note_prepared(judged.statement)
+            self.statements.note_prepared(judged)
         if facts.effect in (Effect.SCHEMA, Effect.CODE) and self.transactions.current:
             self.gates.text.go_private()
         elif facts.kind == "discard":
             self.gates.text.forget_scope()
-        if self.transactions.current is None and facts.effect is not Effect.READ and not facts.settings:
+        if self.transactions.current is None and (
+            facts.kind == "discard" or (facts.effect is not Effect.READ and not facts.settings)
+        ):
             self.transactions.counters_dirty = True
         if facts.settings or judgement.opaque:
             for setting in facts.settings:
@@ -227,49 +193,15 @@ class Runner:
                     self.transactions.set_read_only((setting.value or "").lower() in _ON)
             await self._environment.after(facts, self.line, opaque=judgement.opaque)
 
-    def _note_prepared(self, statement: Statement) -> None:
-        prepared, statements = statement.facts.prepared, self.names.statements
-        assert prepared
-        name = (prepared.name or "").encode()[:NAME_BYTES]
-        if prepared.action == "prepare":
-            statements[name] = virtual.prepared_by_sql(statement)
-        elif prepared.action == "deallocate" and name:
-            statements.pop(name, None)
-        elif prepared.action == "deallocate":
-            for named in [named for named in statements if named]:
-                del statements[named]
-            self.transactions.counters_dirty = True  # DISCARD ALL drops temporary tables
-
     async def resume(self, outgoing: Outgoing, portal: Portal | None) -> None:
         """Execute a portal that has passed the gates already, or a cursor."""
         if (transaction := self.transactions.current) and self._link.status != FAILED:
             await transaction.schema.turn(self.line, judged=False)
-        watch = Watch(partial(self.amend, portal and portal.judged, 0), rewrite=portal.rewrite if portal else None)
+        watch = Watch(
+            partial(self.errors.amend, portal and portal.judged, 0), rewrite=portal.rewrite if portal else None
+        )
         await self.line.deliver(outgoing, watch)
+        if portal:
+            portal.finished = watch.tag is not None
         if portal and portal.judged.judgement.opaque:
             await self._note_effects(portal.judged, watch)
-
-    def amend_relayed(self, message: bytes) -> bytes:
-        """The same, for an error in a read that took the shortcut."""
-        error = backend.decode(_ERROR, message[5:])
-        assert isinstance(error, backend.ErrorResponse)
-        return backend.ErrorResponse(self.amend(None, 0, _ERROR, error.fields)).encode()
-
-    def amend(self, judged: Judged | None, offset: int, kind: int, fields: dict[str, bytes]) -> dict[str, bytes]:
-        """An error or a notice from the backend, as the client should see it."""
-        environment = self._environment
-        if offset and "P" in fields:
-            fields["P"] = b"%d" % (int(fields["P"]) + offset)
-        if judged and judged.judgement.hidden != frozenset() and environment.backstop:
-            fields.pop("D", None)  # "Failing row contains ..." would show every column
-        if (
-            kind == _ERROR
-            and fields.get("C") == b"25006"
-            and self.transactions.current is None
-            and environment.backstop
-            and environment.may_write
-        ):
-            cause = fields.get("M", b"").decode(environment.codec, errors="replace")
-            stopped = refusal.needs_transaction(f"this statement turns out to write ({cause}), so it", parameters=False)
-            return self.line.fields("ERROR", stopped.sqlstate, stopped.message("Nothing was changed."))
-        return fields

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import logging
 from functools import partial
 from typing import Literal
@@ -100,11 +101,19 @@ class Session:
         runner, dispatch = await self._greet()
         client, link = self._line.client, self._line.link
         shortcut = Shortcut(runner, self._login.agent.name).forward
-        while not link.lost:
+        for turn in itertools.count():
+            if link.lost:
+                break
+            if turn % 16 == 15 and len(client.inbox) > 16:
+                await asyncio.sleep(0)  # input that needs no round trip would otherwise keep the event loop
+            if runner.failed_routine:
+                await dispatch.catch_up()
             at_rest = dispatch.at_rest
             if self._draining and at_rest and runner.transactions.current is None and not link.unsynced:
-                await link.drain()
-                raise Closing("57P01", self._draining)
+                if not link.requests:
+                    raise Closing("57P01", self._draining)
+                await link.drain()  # which may begin a transaction
+                continue
             if client.inbox and at_rest:
                 shortcut()
             if not link.writable:
@@ -132,12 +141,15 @@ class Session:
         gates.text.codec = line.environment.codec
         self._runner = runner = Runner(line, gates, guard, login.agent)
         self._dispatch = Dispatch(runner)
-        line.link.on_error = runner.amend_relayed
+        line.link.on_error = runner.errors.amend_relayed
         line.client.send(line.environment.greeting() + login.greeting + backend.ReadyForQuery(b"I").encode())
         return runner, self._dispatch
 
     async def _identify(self) -> tuple[str, bool]:
-        memory, key = self._guard.memory, (self._login.database, self._login.user)
+        memory, key = (
+            self._guard.memory,
+            (str(self._login.backend.get_extra_info("peername")), self._login.database, self._login.user),
+        )
         known = None if self._guard.settings.system_identifier else memory.logins.get(key)
         if known is None:
             generation = memory.generation

@@ -1,9 +1,13 @@
 """The simple protocol: a Query of any number of statements, and FunctionCall."""
 
+import asyncio
+from collections.abc import AsyncIterator
+
 from pginterlock.connection import virtual
 from pginterlock.connection.line import Outgoing
 from pginterlock.connection.link import FAILED
-from pginterlock.connection.runner import EMPTY, Runner
+from pginterlock.connection.runner import Runner
+from pginterlock.connection.statements import EMPTY
 from pginterlock.gates import refusal
 from pginterlock.gates.judged import Judged
 from pginterlock.gates.transcript import Entry
@@ -24,19 +28,31 @@ def bound_values(types: tuple[int, ...], formats: tuple[int, ...], values: tuple
     return Bound(types, formats, values)
 
 
+async def _paced(statements: list[Statement]) -> AsyncIterator[Statement]:
+    """Lets other connections have their turn."""
+    for number, statement in enumerate(statements, 1):
+        if number % 64 == 0:
+            await asyncio.sleep(0)
+        yield statement
+
+
 async def query(runner: Runner, message: bytes, raw: bytes) -> None:
     runner.names.statements.pop(b"", None)  # as any Query does, even one that does not parse
-    statements = await runner.parse(raw) or [EMPTY]
+    statements = await runner.statements.parse(raw) or [EMPTY]
     if len(statements) > (limit := runner.guard.settings.limits.statements_per_query):
         what = f"this query has {len(statements):,} statements, and the limit is {limit:,}"
         raise refusal.over_limit(what, "limits.statements_per_query", "Send them in several calls, in one transaction.")
     if len(statements) == 1 or all(statement.facts.effect is Effect.READ for statement in statements):
         generation = runner.guard.memory.generation
-        judged = [await runner.judge(statement) for statement in statements]
+        judged = (
+            [await runner.statements.judge(statement) async for statement in _paced(statements)]
+            if statements[1:]
+            else [await runner.statements.judge(statements[0])]
+        )
         plain = all(one.judgement.plain for one in judged)
         if plain or len(judged) == 1:
-            if plain and runner.line.link.status != FAILED:
-                runner.gates.text.remember_read(raw, len(judged), generation)
+            if runner.line.link.status != FAILED:
+                runner.gates.text.remember(raw, judged, generation)
             for other in judged[1:]:
                 runner.gates.ledger.count(other.judgement.verdict)
             instead = virtual.substitute(statements[0])
@@ -50,7 +66,7 @@ async def query(runner: Runner, message: bytes, raw: bytes) -> None:
         text = virtual.substitute(statement) or runner.line.environment.encode(statement.text)
         last = statement is statements[-1]
         outgoing = Outgoing([(Query(text).encode(), None)], simple=True, only=False, last=last, offset=statement.offset)
-        await runner.run(await runner.judge(statement), NO_VALUES, outgoing)
+        await runner.run(await runner.statements.judge(statement), NO_VALUES, outgoing)
 
 
 async def _check_whole(runner: Runner, statements: list[Statement]) -> None:
@@ -58,7 +74,7 @@ async def _check_whole(runner: Runner, statements: list[Statement]) -> None:
     in_block = runner.transactions.current is not None and runner.transactions.current.explicit
     can_ask = runner.line.link.status != FAILED and not runner.transactions.wraps
     temporary: set[Name | None] = set()
-    for statement in statements:
+    async for statement in _paced(statements):
         facts = statement.facts
         judged = Judged(statement, runner.gates.text.assess(statement, None))
         runner.in_hand = Entry(judged, NO_VALUES)
@@ -88,4 +104,4 @@ async def function_call(runner: Runner, message: bytes, call: FunctionCall, know
         arguments = ", ".join(f"${number + 1}" for number in range(len(call.values)))
         (statement,) = await runner.guard.memory.statements(f"SELECT {name}({arguments})")
     bound = bound_values((), call.formats, call.values)
-    await runner.run(await runner.judge(statement), bound, Outgoing([(message, None)], simple=True))
+    await runner.run(await runner.statements.judge(statement), bound, Outgoing([(message, None)], simple=True))

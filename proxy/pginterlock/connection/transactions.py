@@ -12,6 +12,7 @@ from pginterlock.connection.link import FAILED, IDLE
 from pginterlock.connection.outcomes import Doubt, Stopped
 from pginterlock.connection.watch import Watch
 from pginterlock.gates import refusal
+from pginterlock.gates.judged import Judged
 from pginterlock.gates.path import Gates
 from pginterlock.gates.settings import Agent, Settings
 from pginterlock.gates.transaction import Transaction
@@ -37,13 +38,9 @@ class Transactions:
         self._link = line.link
         self._environment = line.environment
         self._gates = gates
-        self._wraps = agent.transactions == "wrap" or settings.observe
+        self.wraps = agent.transactions == "wrap" or settings.observe
         self._limit = settings.limits.prepared_statements
         self._ended = ended
-
-    @property
-    def wraps(self) -> bool:
-        return self._wraps
 
     async def _start_afresh(self) -> None:
         """The lift must come before any snapshot, and even a bare Parse has taken one. Counters must start at zero."""
@@ -53,7 +50,13 @@ class Transactions:
             self.counters_dirty = False
             self._line.send(self._line.batch(ZERO_COUNTERS), sync=True)
 
-    def _opened(self, *, explicit: bool, writable: bool) -> None:
+    def can_begin_at_once(self) -> bool:
+        """Whether BEGIN READ WRITE would be all that the client's BEGIN needs."""
+        link, environment = self._link, self._environment
+        at_rest = self.current is None and not link.requests and not link.unsynced and not self.counters_dirty
+        return at_rest and environment.backstop and environment.may_write
+
+    def opened(self, *, explicit: bool, writable: bool) -> None:
         self.current = Transaction(explicit, writable, measured=writable)
         self.begun_in_unit = True
         self._gates.text.snapshot_may_be_old = True
@@ -64,16 +67,19 @@ class Transactions:
         writable = self._environment.may_write if writable is None else writable
         mode = "" if not self._environment.backstop and not explicit else "READ WRITE" if writable else "READ ONLY"
         await self._line.finish(self._line.batch(f"BEGIN {characteristics} {mode}"), sync=True)
-        self._opened(explicit=explicit, writable=writable)
+        self.opened(explicit=explicit, writable=writable)
 
-    async def control(self, control: Control, outgoing: Outgoing, watch: Watch) -> None:
-        transaction = self.current
+    async def control(self, judged: Judged, outgoing: Outgoing, watch: Watch) -> None:
+        transaction, control = self.current, judged.judgement.facts.control
+        assert control
         if control.action == "begin":
             await self._begin(control, outgoing, watch)
         elif transaction is None:
             await self._line.deliver(outgoing, watch)  # Postgres warns or fails, as it should
         elif control.action in _SAVEPOINT_WORDS:
             await self._savepoint(transaction, control, outgoing, watch)
+            if control.action == "rollback_to":
+                transaction.transcript.rolled_back(judged, transaction.saved_at[-1])
         elif control.action == "set_transaction":
             await self._line.deliver(outgoing, watch)
             self.set_read_only(control.read_only)
@@ -102,7 +108,7 @@ class Transactions:
             await self._line.deliver(outgoing, watch, after=lift)
         finally:
             if self._link.status != IDLE:
-                self._opened(explicit=True, writable=writable)
+                self.opened(explicit=True, writable=writable)
 
     async def _savepoint(self, transaction: Transaction, control: Control, outgoing: Outgoing, watch: Watch) -> None:
         savepoints, name = transaction.savepoints, control.savepoint or ""
@@ -118,9 +124,11 @@ class Transactions:
             raise Doubt("lost track of the transaction's savepoints")
         if control.action == "savepoint":
             savepoints.append(name)
+            transaction.saved_at.append(len(transaction.transcript))
             return
         latest = len(savepoints) - 1 - savepoints[::-1].index(name)
         del savepoints[latest + (control.action == "rollback_to") :]
+        del transaction.saved_at[len(savepoints) :]
         if control.action == "rollback_to":
             self._environment.transaction_boundary(ended=False)
             self._gates.text.rolled_back_to_savepoint()
@@ -188,9 +196,9 @@ class Transactions:
             raise refusal.empty_transaction()
         if not transaction.measured or self._environment.standby:
             return None
-        await self._gates.measure.clear(transaction, may_write=transaction.explicit or self._wraps)
+        await self._gates.measure.clear(transaction, may_write=transaction.explicit or self.wraps)
         seal = self._line.batch()
-        if marker := self._gates.ledger.mark(transaction):
+        if marker := await self._gates.ledger.mark(transaction, self._line):
             self._line.add(seal, _MARK, (PREFIX, marker))
         if backstop:
             # A holdable cursor or a re-deferred trigger runs during COMMIT, after the count. Read-only stops it from
@@ -208,7 +216,8 @@ class Transactions:
                 await self._line.fail()
             if self._link.status != IDLE:
                 self._line.forget()
-                await self._line.finish(self._line.batch("ROLLBACK", notices=False), sync=True)
+                line = self._line
+                await line.despite_cancel(lambda: line.finish(line.batch("ROLLBACK", notices=False), sync=True))
         except BackendError as error:
             raise Doubt("could not roll back") from error
         await self._closed(committed=False)
@@ -229,6 +238,8 @@ class Transactions:
 
     async def fail(self, *, give_way: bool) -> None:
         """Leave the backend as an error of its own would."""
+        if self.current is None and self._link.status != IDLE:
+            await self.roll_back()  # a probe's own transaction, cut short
         if self.current and give_way:
             # The client still believes that it is in a transaction, and must not find itself in autocommit.
             await self.roll_back()

@@ -9,6 +9,11 @@ Values = tuple[bytes | None, ...]
 _READY, _ERROR, _NOTICE, _COMPLETE, _ROW, _PARAMETERS = b"ZENCDt"
 
 
+def rows_in(command_complete: bytes) -> int | None:
+    count = command_complete[5:-1].rpartition(b" ")[2]
+    return int(count) if count.isdigit() else None
+
+
 class Watch:
     """ReadyForQuery is always held back: the session sends one when it has finished its own work."""
 
@@ -58,5 +63,4 @@ class Watch:
 
     @property
     def rows(self) -> int | None:
-        count = self.command.rpartition(b" ")[2]
-        return int(count) if count.isdigit() else None
+        return rows_in(self.tag) if self.tag else None

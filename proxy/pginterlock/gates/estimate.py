@@ -4,12 +4,13 @@ import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
+from pginterlock.gates.ceilings import beyond
 from pginterlock.gates.guard import Guard
 from pginterlock.gates.judged import LARGE_TEXT, Judged
 from pginterlock.gates.port import Port
 from pginterlock.holds.activity import Filter
 from pginterlock.policy.policy import Policy
-from pginterlock.policy.subject import Subject
+from pginterlock.policy.subject import Change, Subject
 from pginterlock.policy.verdict import ALLOW, Action, Verdict
 from pginterlock.radius.backend import Bound
 from pginterlock.radius.count import confirm
@@ -17,6 +18,8 @@ from pginterlock.radius.estimate import Estimate, plan
 from pginterlock.radius.evidence import RowCount
 from pginterlock.radius.measure import OPERATIONS
 from pginterlock.sql.facts import Effect
+
+_LOSE_OR_ADD_ROWS = (*OPERATIONS, "truncate")
 
 
 @dataclass(slots=True)
@@ -82,18 +85,28 @@ class EstimateGate:
             return reach
         reach.counts, reach.cost = estimate.counts, estimate.cost
         self._judge(judged, reach)
-        if (must_count or reach.verdict.matches) and facts.effect is not Effect.READ:
+        # An average says little about one parent's children, and a ticket raised here can show them.
+        cascades = any(count.via for count in reach.counts)
+        if (must_count or cascades or reach.verdict.matches) and facts.effect is not Effect.READ:
             # A planner's guess alone must not trouble a person.
             reach.counts = await confirm(self._port, statement, bound, catalog, estimate, timeout=timeout)
             self._judge(judged, reach)
+            if (judgement.verdict | reach.verdict).action is Action.HOLD:
+                reach.verdict |= self._foresee_commit(reach.counts)
         self._guard.meter.gate_seconds("estimate", time.perf_counter() - started)
         return reach
+
+    def _foresee_commit(self, counts: Sequence[RowCount]) -> Verdict:
+        """What Measure would deny, or want other approvers for. Nobody should be asked about less than that."""
+        known = [Change(c.table, c.operation, c.rows) for c in counts if c.rows and c.operation in _LOSE_OR_ADD_ROWS]
+        verdict = self._guard.policy.judge_measure(self._agent, self._database, known, budget=0)
+        return Verdict.of(*(match for match in verdict.matches if beyond(match, [])))
 
     def _judge(self, judged: Judged, reach: Reach) -> None:
         widened = {
             count.table
             for count in reach.counts
-            if (last := reach.loosened.get(count.table)) and count.rows is not None and count.rows > last.rows
+            if (last := reach.loosened.get(count.table)) and count.rows is not None and count.rows > max(last.rows, 1)
         }
         subject = judged.judgement.subject
         reach.verdict = judge_counts(

@@ -2,9 +2,10 @@
 
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pginterlock.gates import refusal
+from pginterlock.gates.ceilings import beyond
 from pginterlock.gates.guard import Guard
 from pginterlock.gates.port import Port, Scope
 from pginterlock.gates.transcript import digest
@@ -15,6 +16,7 @@ from pginterlock.radius.evidence import Evidence, RowCount
 from pginterlock.radius.measure import OPERATIONS
 
 POLL_SECONDS = 0.1
+WHOLE_TABLE_SLACK = 1.1
 
 _BLOCKING = """
 SELECT EXISTS (
@@ -45,24 +47,27 @@ class Question:
     describe: Callable[[], Awaitable[tuple[str, Evidence]]]  # the SQL and the evidence: run only for a new ticket
     subject: str | None  # "DELETE", "transaction"; None where the agent must not learn the counts
     unit: str  # what the agent should send again
+    about: str = ""  # said in place of the counts
+    recount: Callable[[], Awaitable[Sequence[RowCount]]] | None = None  # after a wait, for what Measure cannot see
 
 
 def outgrown(ticket: Ticket, question: Question) -> bool:
     """Whether there is now more to approve than the approver saw."""
-    asked = {(match.group, match.approvers) for match in ticket.matches}
-    if any((match.group, match.approvers) not in asked | {(None, 1)} for match in question.matches):
+    if any(beyond(match, [ticket]) for match in question.matches):
         return True
     ceilings = {(count.table, count.operation): count for count in ticket.counts}
-    for count in question.counts:
-        seen = ceilings.get((count.table, count.operation))
-        if count.basis == "estimated" or count.rows == 0:
-            continue  # Measure has the last word on these
-        if seen is None:
-            return True
-        if seen.rows is not None and seen.basis != "estimated" and (count.rows is None or count.rows > seen.rows):
-            # A rewrite loses nothing, so a table that has grown meanwhile is still the table that was approved.
-            return count.operation in (*OPERATIONS, "truncate", "drop")
-    return False
+    return any(_grown(count, ceilings.get((count.table, count.operation))) for count in question.counts)
+
+
+def _grown(count: RowCount, seen: RowCount | None) -> bool:
+    if count.operation in OPERATIONS:
+        if count.basis == "estimated" or count.rows == 0 or (seen and seen.basis == "estimated"):
+            return False  # Measure has the last word on these
+        return seen is None or (seen.rows is not None and (count.rows is None or count.rows > seen.rows))
+    if seen is None or seen.rows is None or count.operation == "rewrite":  # which loses nothing
+        return seen is None
+    # Measure never counts a whole table. One that is in use is still the table that was approved, up to a point.
+    return count.rows is None or count.rows > seen.rows * WHOLE_TABLE_SLACK
 
 
 class HoldGate:
@@ -84,6 +89,8 @@ class HoldGate:
             ticket = ticket or await self._open(question, scope, binding)
             if ticket.state == "pending":
                 ticket = await self._wait(ticket, question)
+                if ticket.state == "approved" and question.recount:
+                    question = replace(question, counts=await question.recount())
                 if ticket.state == "approved" and outgrown(ticket, question):
                     continue
             if ticket.state == "rejected":
@@ -130,7 +137,7 @@ class HoldGate:
             ) from error
 
     async def _wait(self, ticket: Ticket, question: Question) -> Ticket:
-        reach = refusal.radius(question.subject, ticket.counts) if question.subject else ""
+        reach = refusal.radius(question.subject, ticket.counts) if question.subject else question.about
         started, seconds, blocking = time.monotonic(), self._guard.settings.hold_wait, False
         if seconds > 0:
             ((patience,),) = await self._port.ask(_PATIENCE)

@@ -30,7 +30,7 @@ class Needs(Enum):
     TRANSACTION = 2  # a write
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Judgement:
     """The part that statements with equal facts share."""
 
@@ -48,10 +48,18 @@ class Judgement:
     hidden: frozenset[str] | None  # the sensitive columns within its reach; None: all of them
     targets: tuple[str | None, ...]  # for each Write, its table as Measure names it; None if temporary or unknown
 
+    @property
+    def writes(self) -> bool:
+        return self.needs is Needs.TRANSACTION or self.facts.effect is Effect.MAINTENANCE
+
 
 class Judged(NamedTuple):
     statement: Statement
     judgement: Judgement
+
+
+def bare(text: str) -> str:
+    return text.strip().removesuffix(";").rstrip()
 
 
 def called(facts: Facts, catalog: Catalog) -> set[str]:
@@ -61,6 +69,14 @@ def called(facts: Facts, catalog: Catalog) -> set[str]:
 
 def is_opaque(facts: Facts, catalog: Catalog) -> bool:
     return facts.effect is Effect.CODE or any(f.volatile and f.user_defined for f in catalog.functions.values())
+
+
+def escapes_read_only(facts: Facts, catalog: Catalog) -> bool:
+    """Whether a read-only transaction may fail to stop it, on Postgres 15."""
+    functions = called(facts, catalog)
+    lifts = any(s.via == "set_config" and s.name in (None, "transaction_read_only") for s in facts.settings)
+    in_a_view = "set_config" in functions and not facts.settings
+    return lifts or in_a_view or "dynamic_sql" in facts.hazards or bool(functions & _LARGE_OBJECT_WRITERS)
 
 
 def needs_of(facts: Facts, catalog: Catalog, policy: Policy) -> Needs:
@@ -79,7 +95,11 @@ def needs_of(facts: Facts, catalog: Catalog, policy: Policy) -> Needs:
         changes = [spared(write.table) for write in facts.writes]
         changes += [change.temporary or spared(change.relation) for change in facts.alterations]
         return Needs.WRAPPING if changes and all(changes) else Needs.TRANSACTION
-    lifts = any(s.via == "set_config" and s.name in (None, "transaction_read_only") for s in facts.settings)
-    if lifts or facts.locks_rows or functions & _SEQUENCE_WRITERS or is_opaque(facts, catalog):
+    if (
+        escapes_read_only(facts, catalog)
+        or facts.locks_rows
+        or functions & _SEQUENCE_WRITERS
+        or is_opaque(facts, catalog)
+    ):
         return Needs.WRAPPING
     return Needs.NOTHING

@@ -15,14 +15,15 @@ from pginterlock.holds.activity import Filter
 from pginterlock.holds.grants import Grant
 from pginterlock.holds.ticket import Ticket
 from pginterlock.policy.verdict import Verdict
-from pginterlock.radius.measure import OPERATIONS, Key
+from pginterlock.radius.backend import Backend
+from pginterlock.radius.measure import OPERATIONS, XID, Key
 from pginterlock.sql.facts import Effect
 from pginterlock.store.store import StoreError
 
 log = logging.getLogger(__name__)
 
 # After these the right next step is the same statement again, so they do not arm the retry guard.
-_RESEND = frozenset({"25P01", "55000", "40001", "40P01"})
+_RESEND = frozenset({"25P01", "55000", "40001", "40P01", "58000"})
 _CHANGES_SCHEMA = (Effect.SCHEMA, Effect.MAINTENANCE)
 
 
@@ -43,9 +44,9 @@ class Ledger:
             shapes = "; ".join(dict.fromkeys(map(shape_of, texts)))
             self._guard.desk.observe(self._agent, self._database, verdict.matches, shapes)
 
-    def wrote(self, last: Filter) -> None:
+    def wrote(self, last: Filter, *, failed: bool) -> None:
         if self._guard.policy.uses("retry"):
-            self._guard.activity.wrote(self._agent, self._database, last)
+            self._guard.activity.wrote(self._agent, self._database, last, failed=failed)
 
     async def refused(self, refusal: Refusal, entry: Entry | None) -> None:
         sql = entry.masked()[0] if entry else None
@@ -84,13 +85,14 @@ class Ledger:
         if ticket:
             await self.settle(ticket, "ran", record_id=record_id)
 
-    def mark(self, transaction: Transaction) -> str | None:
+    async def mark(self, transaction: Transaction, backend: Backend) -> str | None:
         """Give a transaction that wrote its id in the record. Returns its WAL marker, if the recorder wants one."""
         entries = transaction.transcript.entries
         if transaction.changes or any(entry.judged.judgement.needs is Needs.TRANSACTION for entry in entries):
             transaction.record_id = self._guard.record.new_id()
             if self._guard.record.marking and transaction.writable:
-                return self._guard.record.marker_text(transaction.record_id)
+                ((xid,),) = await backend.ask(XID)
+                return self._guard.record.marker_text(transaction.record_id, int(xid) if xid else None)
         return None
 
     async def committed(self, transaction: Transaction, *, in_doubt: bool = False) -> None:

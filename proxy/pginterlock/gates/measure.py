@@ -2,8 +2,10 @@
 
 import time
 from dataclasses import replace
+from functools import partial
 
 from pginterlock.gates import refusal
+from pginterlock.gates.ceilings import beyond
 from pginterlock.gates.guard import Guard
 from pginterlock.gates.hold import HoldGate, Question
 from pginterlock.gates.judged import LARGE_TEXT
@@ -16,10 +18,11 @@ from pginterlock.policy.subject import Change
 from pginterlock.policy.verdict import Action, Verdict
 from pginterlock.radius.describe import with_totals
 from pginterlock.radius.evidence import Evidence, RowCount, Step
-from pginterlock.radius.measure import CHANGES, FIRE_DEFERRED, Key, Measurement
+from pginterlock.radius.measure import CHANGES, FIRE_DEFERRED, XID, Key, Measurement
 from pginterlock.sql.shape import purpose
 from pginterlock.store.store import StoreError
 
+_HOLDABLE = "SELECT EXISTS (SELECT FROM pg_catalog.pg_cursors WHERE is_holdable)"
 _FOREIGN = "a foreign table: Postgres does not count its rows"
 _BLIND = "track_counts is off, so Postgres counted nothing"
 
@@ -36,13 +39,13 @@ class MeasureGate:
         self._hold = hold
         self._ledger = ledger
 
-    async def so_far(self) -> dict[Key, int]:
-        return Measurement.read(await self._port.ask(CHANGES)).totals()
-
     async def clear(self, transaction: Transaction, *, may_write: bool) -> None:
         """Return once the transaction may commit. `may_write` is False for one wrapped only as a courtesy."""
         started, enforcing = time.perf_counter(), not self._guard.settings.observe
-        counts, bookkeeping = await self._measure(transaction)
+        if transaction.may_write_at_commit and enforcing and await self._port.ask(_HOLDABLE) == [("t",)]:
+            reason = "a WITH HOLD cursor could change settings or large objects during COMMIT, after rows are counted"
+            raise refusal.Refusal(refusal.DENIED, reason, "Declare the cursor without WITH HOLD, or close it first.")
+        counts, uncovered, bookkeeping = await self._measure(transaction)
         transaction.changes = {(count.table, count.operation): count.rows for count in counts}
         if not counts:
             return
@@ -53,7 +56,7 @@ class MeasureGate:
         if enforcing and (cause := self._guard.record.blocked):
             raise refusal.unavailable(cause)
         try:
-            verdict = await self._judge(transaction, counts)
+            verdict = await self._judge(transaction, counts, uncovered)
             self._guard.meter.gate_seconds("measure", time.perf_counter() - started)
             if verdict.matches or transaction.grant:
                 await self._act(transaction, counts, verdict)
@@ -61,15 +64,16 @@ class MeasureGate:
             if enforcing:
                 raise refusal.unavailable(f"its store is failing ({error})") from error
 
-    async def _measure(self, transaction: Transaction) -> tuple[list[RowCount], set[str]]:
-        """Every change, and which of the tables are a migration tool's own."""
+    async def _measure(self, transaction: Transaction) -> tuple[list[RowCount], dict[Key, int], set[str]]:
+        """Every change, the counted rows that no approval covers, and which tables are a migration tool's own."""
         await transaction.schema.turn(self._port, judged=False)
         found = Measurement.read((await self._port.ask_all(FIRE_DEFERRED, CHANGES))[1])
         created: frozenset[int] = frozenset()
         if found.catalogs:
             await transaction.schema.read(self._port, found.catalogs)
             created = await transaction.schema.created(self._port) if found.tables else created
-        counts = [RowCount(*key, rows, "measured") for key, rows in found.totals(created).items()]
+        totals = found.totals(created)
+        counts = [RowCount(*key, rows, "measured") for key, rows in totals.items()]
         counts += transaction.schema.hidden.values()
         for change in found.tables.values():
             if change.foreign:
@@ -77,30 +81,46 @@ class MeasureGate:
                 counts += [RowCount(table, op, None, "measured", note=_FOREIGN) for op in _named(transaction, table)]
         if (found.blind or transaction.blind) and await self._has_written():
             counts.append(RowCount("(any table)", "update", None, "measured", note=_BLIND))
-        policy = self._guard.policy
+        policy, uncovered = (
+            self._guard.policy,
+            found.totals(created, transaction.covered) if transaction.covered else totals,
+        )
         spared = set() if transaction.explicit else {c.table for c in found.tables.values()}
-        return counts, {str(table) for table in spared if policy.is_bookkeeping(table)}
+        return counts, uncovered, {str(table) for table in spared if policy.is_bookkeeping(table)}
 
     async def _has_written(self) -> bool:
-        return await self._port.ask("SELECT pg_catalog.pg_current_xact_id_if_assigned()") != [(None,)]
+        return await self._port.ask(XID) != [(None,)]
 
-    async def _judge(self, transaction: Transaction, counts: list[RowCount]) -> Verdict:
+    async def _judge(self, transaction: Transaction, counts: list[RowCount], uncovered: dict[Key, int]) -> Verdict:
         """Judge what no approval covers."""
-        policy, changes = self._guard.policy, []
+        policy = self._guard.policy
+        changes = [Change(*key, rows) for key, rows in uncovered.items()]
         for count in counts:
-            if count.rows is None:
-                if transaction.unapproved or count.note != _FOREIGN or not _approved(transaction, count.table):
-                    changes.append(Change(count.table, count.operation, None))
-            elif (rows := count.rows - transaction.covered.get((count.table, count.operation), 0)) > 0:
-                changes.append(Change(count.table, count.operation, rows))
+            approved = count.note == _FOREIGN and _all_approved(transaction, count.table)
+            if count.rows is None and not approved:
+                changes.append(Change(count.table, count.operation, None))
         budget = 0
         if policy.uses("budget") and (rows := sum(c.rows or 0 for c in changes if c.operation != "insert")):
             # Charged before COMMIT, so that transactions which commit together cannot all fit under the same limit.
             budget = await self._guard.activity.charge(self._agent, rows)
             transaction.budget_charged = rows
-        widened = bool(transaction.widened)
-        verdict = policy.judge_measure(self._agent, self._database, changes, budget=budget, widened=widened)
-        return verdict | Verdict.of(*transaction.overruns) if transaction.overruns else verdict
+        judge = partial(policy.judge_measure, self._agent, self._database)
+        verdict = judge(changes, budget=budget, widened=bool(transaction.widened))
+        if not transaction.spent:
+            return verdict
+
+        tickets = [spent.ticket for spent in transaction.spent]
+        answered: set[str] = set()
+        if all(_all_approved(transaction, change.table) for change in changes):
+            # A rule that one row would match is about the table, not the count, and the approver has seen the table.
+            by_table = judge([change._replace(rows=1) for change in changes], budget=0).matches
+            answered = {match.rule for match in by_table} & {m.rule for ticket in tickets for m in ticket.matches}
+        whole = judge([Change(count.table, count.operation, count.rows) for count in counts], budget=budget)
+        return Verdict.of(
+            *(match for match in verdict.matches if match.rule not in answered),
+            *(match for match in whole.matches if beyond(match, tickets)),
+            *transaction.overruns,
+        )
 
     async def _act(self, transaction: Transaction, counts: list[RowCount], verdict: Verdict) -> None:
         fresh = Verdict.of(*(match for match in verdict.matches if match not in transaction.verdict.matches))
@@ -156,6 +176,9 @@ class MeasureGate:
         claims = filter(None, (purpose(text) for text in texts if len(text) <= LARGE_TEXT))
         evidence.purpose = "\n".join(dict.fromkeys(claims)) or None
         evidence.counts = [_with_parent(transaction, count) for count in evidence.counts]
+        if any(entry.judged.judgement.facts.control for entry in transaction.transcript.entries):
+            note = "may include rows that ROLLBACK TO has undone"
+            evidence.counts = [replace(count, note=count.note or note) for count in evidence.counts]
         return script(steps), evidence
 
 
@@ -170,8 +193,9 @@ def _named(transaction: Transaction, table: str) -> list[str]:
     return sorted(named) or ["delete", "update"]
 
 
-def _approved(transaction: Transaction, table: str) -> bool:
-    return any(count.table == table for spent in transaction.spent for count in spent.ticket.counts)
+def _all_approved(transaction: Transaction, table: str) -> bool:
+    """Every write in the transaction was approved, and an approver was shown this table."""
+    return not transaction.unapproved and any(table in spent.ticket.tables for spent in transaction.spent)
 
 
 def _with_parent(transaction: Transaction, count: RowCount) -> RowCount:
@@ -179,11 +203,15 @@ def _with_parent(transaction: Transaction, count: RowCount) -> RowCount:
     judgements = [entry.judged.judgement for entry in transaction.transcript.entries]
     if any(count.table in judgement.targets for judgement in judgements):
         return count
-    changed = {table for table, _ in transaction.changes} - {count.table}
     for relations in {id(j.catalog): j.catalog.relations for j in judgements}.values():
         for parent in relations.values():
-            children = (relations.get(key.child) for key in parent.referenced_by)
             name = str(parent.root or parent.name)
-            if name in changed and any(c and str(c.root or c.name) == count.table for c in children):
-                return replace(count, via=name)
+            for key in parent.referenced_by:
+                child = relations.get(key.child)
+                if child is None or str(child.root or child.name) != count.table or name == count.table:
+                    continue
+                follows = {"delete": "delete" if key.on_delete == "c" else "update"} if key.on_delete in "cnd" else {}
+                follows |= {"update": "update"} if key.on_update in "cnd" else {}
+                if any((name, cause) in transaction.changes and count.operation == follows[cause] for cause in follows):
+                    return replace(count, via=name)
     return count

@@ -1,23 +1,24 @@
 """What a process remembers between statements. Every part is bounded, and all that depends on the catalog expires."""
 
 import asyncio
-import multiprocessing
 import time
 import weakref
 from collections.abc import Hashable
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
 from typing import TypeVar
 
 from pginterlock.gates.judged import LARGE_TEXT, Judgement
+from pginterlock.gates.parsers import Parsers
 from pginterlock.gates.settings import Settings
 from pginterlock.sql.catalog import Catalog
-from pginterlock.sql.facts import SqlError, Statement
+from pginterlock.sql.facts import Statement
 from pginterlock.sql.statements import analyze
 
 ENTRIES = 4096  # in each dictionary
 KEY_SIZE = 8192  # longer text is not remembered
 VIEWS = 64
+
+# Text that can be sent at once: how many plain reads it holds, or the judgement of a routine statement.
+Known = int | Judgement
 
 _K = TypeVar("_K")
 _V = TypeVar("_V")
@@ -26,15 +27,15 @@ _V = TypeVar("_V")
 class View:
     """What is known for one agent, database and Scope."""
 
-    __slots__ = ("__weakref__", "catalogs", "judgements", "reads")
+    __slots__ = ("__weakref__", "catalogs", "judgements", "known")
 
     def __init__(self) -> None:
-        self.reads: dict[bytes, int] = {}  # texts and read keys that need nothing but forwarding: statements in each
+        self.known: dict[bytes, Known] = {}  # by text, and by a zero byte and the text's key
         self.judgements: dict[Hashable, Judgement] = {}
         self.catalogs: dict[Hashable, Catalog] = {}
 
     def clear(self) -> None:
-        self.reads.clear()
+        self.known.clear()
         self.judgements.clear()
         self.catalogs.clear()
 
@@ -46,7 +47,7 @@ class Memory:
         self._shared: dict[Hashable, View] = {}
         self._views: weakref.WeakSet[View] = weakref.WeakSet()
         self._timer: asyncio.TimerHandle | None = None
-        self._parsers: ProcessPoolExecutor | None = None
+        self._parsers = Parsers()
         self.logins: dict[Hashable, tuple[str, bool]] = {}
         self.generation = 0  # an answer that was asked for in an earlier generation must not be kept
 
@@ -87,7 +88,7 @@ class Memory:
         if (known := self._parsed.get(text)) is not None:
             return known
         if len(text) > LARGE_TEXT:
-            return await self._parse_elsewhere(text)
+            return await self._parsers.analyze(text)
         statements = analyze(text)
         if self._settings.caches and len(text) <= KEY_SIZE:
             if len(self._parsed) >= ENTRIES:
@@ -95,30 +96,6 @@ class Memory:
             self._parsed[text] = statements
         return statements
 
-    async def _parse_elsewhere(self, text: str) -> list[Statement]:
-        """In a process, because the parser and the JSON reader both hold the interpreter lock."""
-        if self._parsers is None:
-            self._parsers = ProcessPoolExecutor(2, multiprocessing.get_context("spawn"), _end_with_parent)
-        try:
-            return await asyncio.get_running_loop().run_in_executor(self._parsers, analyze, text)
-        except (BrokenProcessPool, MemoryError) as error:
-            self._parsers = None
-            raise SqlError("the statement is too large or too complex to parse", sqlstate="54001") from error
-
     def close(self) -> None:
         self.forget()
-        if self._parsers:
-            self._parsers.shutdown(wait=False, cancel_futures=True)
-
-
-def _end_with_parent() -> None:
-    """A parser process would otherwise outlive a proxy that was killed."""
-    import os
-    import threading
-
-    def watch() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os._exit(0)
-
-    threading.Thread(target=watch, daemon=True).start()
+        self._parsers.close()

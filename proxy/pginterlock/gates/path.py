@@ -2,47 +2,43 @@
 
 import contextlib
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
 
 from pginterlock.gates import refusal
+from pginterlock.gates.admission import Admission, StatementHold
 from pginterlock.gates.ceilings import cover
-from pginterlock.gates.estimate import EstimateGate, Reach
+from pginterlock.gates.estimate import EstimateGate
 from pginterlock.gates.guard import Guard
-from pginterlock.gates.hold import HoldGate, Question
-from pginterlock.gates.judged import LARGE_TEXT, Judged, Needs
+from pginterlock.gates.hold import HoldGate
+from pginterlock.gates.judged import Judged, Judgement, Needs, escapes_read_only
 from pginterlock.gates.ledger import Ledger
 from pginterlock.gates.measure import MeasureGate
 from pginterlock.gates.port import Port
 from pginterlock.gates.text import TextGate
-from pginterlock.gates.transaction import Spent, Transaction
-from pginterlock.gates.transcript import Entry, exact_digest, loose_digest
+from pginterlock.gates.transaction import Transaction
+from pginterlock.gates.transcript import Entry
 from pginterlock.holds.activity import Filter
-from pginterlock.holds.grants import Grant
-from pginterlock.holds.ticket import Ticket
-from pginterlock.policy.verdict import Action, Verdict
-from pginterlock.radius.backend import Bound, ProbeError
-from pginterlock.radius.describe import gather
-from pginterlock.radius.evidence import Evidence, RowCount, Step
-from pginterlock.radius.measure import OPERATIONS, Key
+from pginterlock.policy.verdict import Action
+from pginterlock.radius.backend import Bound
+from pginterlock.radius.measure import measure
 from pginterlock.sql.facts import Effect
-from pginterlock.sql.shape import purpose
 from pginterlock.store.store import StoreError
 
 _FILENODE = "SELECT pg_catalog.pg_relation_filenode($1::pg_catalog.oid)"
 _LOOKS_LIKE_A_WRITE = re.compile(r"\s*(insert|update|delete|merge)\b", re.IGNORECASE)
 
 
-@dataclass(slots=True)
-class Admission:
-    """A statement that may now be sent."""
-
-    entry: Entry
-    verdict: Verdict
-    reach: Reach = field(default_factory=Reach)
-    ticket: Ticket | None = None
-    grant: Grant | None = None
-    before: dict[Key, int] | None = None  # the transaction's changes up to an approved write
+def _does_only_what_it_says(judgement: Judgement) -> bool:
+    """Whether all that it does to the catalogs has been judged at Text."""
+    facts = judgement.facts
+    if facts.effect not in (Effect.SCHEMA, Effect.MAINTENANCE):
+        return facts.kind == "discard"
+    if facts.writes:
+        return not judgement.runs_code and all(write.operation == "truncate" for write in facts.writes)
+    if facts.plannable:
+        return False  # CREATE TABLE AS runs a query, and what it makes needs no excuse
+    # DDL may call a function, and a table that was not there a moment ago may be there now.
+    return judgement.verdict.stops or not (judgement.opaque or any(change.absent for change in facts.alterations))
 
 
 class Gates:
@@ -51,12 +47,14 @@ class Gates:
     def __init__(self, guard: Guard, agent: str, database: str, system_identifier: str, port: Port) -> None:
         self._guard = guard
         self._agent = agent
+        self._database = database
         self._port = port
-        self.text = TextGate(guard, agent, database, port)
+        self.text = TextGate(guard, agent, database, system_identifier, port)
         self.ledger = Ledger(guard, agent, database, self.text)
         self._estimate = EstimateGate(guard, agent, database, port)
-        self._hold = HoldGate(guard, agent, database, system_identifier, port)
-        self.measure = MeasureGate(guard, agent, database, port, self.text, self._hold, self.ledger)
+        hold = HoldGate(guard, agent, database, system_identifier, port)
+        self._held = StatementHold(guard, agent, port, self.text, self._estimate, hold)
+        self.measure = MeasureGate(guard, agent, database, port, self.text, hold, self.ledger)
 
     def refuse_if_denied(self, judged: Judged) -> None:
         verdict = judged.judgement.verdict
@@ -68,9 +66,8 @@ class Gates:
         """Return once the statement may run. Raise a Refusal if it may not, or not yet."""
         judgement, enforcing = judged.judgement, not self._guard.settings.observe
         admission = Admission(Entry(judged, bound), judgement.verdict)
-        writes = judgement.needs is Needs.TRANSACTION or judgement.facts.effect is Effect.MAINTENANCE
         self.refuse_if_denied(judged)
-        if writes and enforcing and (cause := self._guard.record.blocked):
+        if judgement.writes and enforcing and (cause := self._guard.record.blocked):
             raise refusal.unavailable(cause)
         if transaction:
             await self._before_running(judged, transaction)
@@ -89,15 +86,29 @@ class Gates:
         elif verdict.action is Action.DENY:
             raise refusal.denied(verdict.matches)
         elif verdict.action is Action.HOLD:
-            if writes and transaction and not transaction.writable:
-                kind = judgement.facts.kind.upper()
-                raise refusal.Refusal("25006", f"cannot execute {kind} in a read-only transaction")
             with self._store():
-                await self._hold_statement(admission, transaction)
+                await self._held.clear(admission, transaction)
         for match in verdict.matches:
             if match.action is Action.WARN:
                 self._port.notice(f"interlock: warning (rule {match.rule}): {match.message}", warning=True)
         return admission
+
+    def admit_routine(self, judgement: Judgement, transaction: Transaction) -> bool:
+        """What `admit` would do for a routine write, if that takes no waiting. Otherwise False, and nothing done."""
+        if self._guard.record.blocked or (judgement.runs_code and not transaction.schema.expects_code):
+            return False
+        for table in judgement.targets:
+            if table and self._guard.activity.may_be_armed(self._agent, self._database, table):
+                return False
+        self._guard.meter.statement(self._agent, "allow")
+        transaction.statements += 1
+        transaction.measured = True
+        return True
+
+    def ran_routine(self, entry: Entry, transaction: Transaction) -> None:
+        self._note_filters(entry, entry.rows or 0)
+        transaction.transcript.add(entry)
+        transaction.unapproved = True
 
     @contextlib.contextmanager
     def _store(self) -> Iterator[None]:
@@ -108,87 +119,13 @@ class Gates:
                 raise refusal.unavailable(f"its store is failing ({error})") from error
 
     async def _before_running(self, judged: Judged, transaction: Transaction) -> None:
-        judgement, facts = judged.judgement, judged.judgement.facts
-        # DDL that calls a function may do more than Text saw, and so may a DROP of a table that was not there a moment
-        # ago. Computed SQL is taken as seen, because a person has to approve it.
-        may_do_more = judgement.opaque or any(change.absent for change in facts.alterations)
-        seen = facts.effect in (Effect.SCHEMA, Effect.MAINTENANCE) and (judgement.verdict.stops or not may_do_more)
-        computed = "dynamic_sql" in facts.hazards and judgement.verdict.stops
-        await transaction.schema.turn(self._port, judged=seen or computed)
+        judgement = judged.judgement
+        await transaction.schema.turn(self._port, judged=_does_only_what_it_says(judgement))
         if judgement.runs_code:
             await transaction.schema.expect_code(self._port)
             transaction.schema.names.update((r.oid, str(r.name)) for r in judgement.catalog.named.values())
-
-    async def _hold_statement(self, admission: Admission, transaction: Transaction | None) -> None:
-        entry, counts = admission.entry, admission.reach.counts
-        subject = entry.judged.judgement.subject
-        matches = tuple(match for match in admission.verdict.matches if match.action is Action.HOLD)
-        tables = tuple(dict.fromkeys([*subject.tables, *(count.table for count in counts)]))
-
-        grant = await self._guard.desk.grants.covering(self._agent, tables, matches)
-        if grant and await self._within(grant, counts, transaction):
-            admission.grant = grant
-            if transaction:
-                transaction.grant, transaction.granted_for = grant, (*transaction.granted_for, *matches)
-            return
-
-        question = Question(
-            gate="text" if entry.judged.judgement.verdict.stops else "estimate",
-            matches=matches,
-            counts=counts,
-            tables=tables,
-            digests=(exact_digest([entry]), *loose_digest([entry])),
-            describe=lambda: self._describe(admission, transaction),
-            # How many rows match a filter on a secret says something about the secret.
-            subject=None if subject.touches_sensitive else entry.judged.judgement.facts.kind.upper(),
-            unit=transaction.unit if transaction else "statement",
-        )
-        admission.ticket = await self._hold.clear(question, await self.text.scope())
-        if transaction:
-            # A rollback does not take back what the agent has read.
-            changes = entry.judged.judgement.facts.effect in (Effect.WRITE, Effect.SCHEMA)
-            refundable = changes and not subject.irreversible and not subject.touches_sensitive
-            transaction.spent.append(Spent(admission.ticket, refundable))
-            if any(count.operation in OPERATIONS for count in admission.ticket.counts):
-                admission.before = await self.measure.so_far()
-
-    async def _within(self, grant: Grant, counts: Sequence[RowCount], transaction: Transaction | None) -> bool:
-        """Rows that Measure will count are charged at COMMIT. Those that it cannot see are charged here."""
-        if grant.rows_left is None:
-            return True
-        lost = [count.rows for count in counts if count.operation in ("truncate", "drop")]
-        changed = sum(count.rows or 0 for count in counts if count.operation in OPERATIONS)
-        whole = sum(rows or 0 for rows in lost)
-        if None in lost or whole + changed > grant.rows_left:
-            return False
-        if whole and not await self._guard.desk.grants.charge(grant, whole):
-            return False
-        if transaction:
-            transaction.grant_charged += whole
-        return True
-
-    async def _describe(self, admission: Admission, transaction: Transaction | None) -> tuple[str, Evidence]:
-        (statement, judgement), bound, _ = admission.entry
-        timeout, reach = self._guard.settings.probe_timeout, admission.reach
-        if len(statement.text) > LARGE_TEXT:
-            evidence = Evidence(counts=reach.counts)
-        else:
-            statement = replace(statement, facts=judgement.facts)
-            sensitive = self._guard.policy.is_sensitive
-            evidence = await gather(
-                self._port, statement, bound, judgement.catalog, reach.counts, is_sensitive=sensitive, timeout=timeout
-            )
-            evidence.purpose = purpose(statement.text)
-            if any(bound.formats):
-                with contextlib.suppress(ProbeError):
-                    types = await self._port.parameter_types(statement.text, bound, timeout=timeout)
-                    bound = bound._replace(types=types)
-        sql, evidence.values = Entry(admission.entry.judged, bound).masked()
-        evidence.cost = reach.cost
-        evidence.earlier = [Step(last.sql, rows=last.rows) for last in reach.loosened.values()]
-        if transaction and transaction.transcript.entries:
-            evidence.transaction = transaction.transcript.steps()
-        return sql, evidence
+        if judgement.facts.kind in ("declare", "do"):
+            transaction.may_write_at_commit |= escapes_read_only(judgement.facts, judgement.catalog)
 
     async def ran(self, admission: Admission, rows: int | None, transaction: Transaction | None) -> None:
         """The statement succeeded, and reported `rows`."""
@@ -206,20 +143,24 @@ class Gates:
         transaction.verdict |= admission.verdict
         transaction.unapproved |= admission.ticket is None and judgement.needs is not Needs.NOTHING
         if admission.ticket and admission.before is not None:
-            cover(transaction, admission.ticket, admission.before, await self.measure.so_far())
+            cover(transaction, admission.ticket, admission.before, await measure(self._port))
         elif not admission.ticket:
             loosened = admission.reach.loosened.values()
-            transaction.widened += [last for last in loosened if rows is not None and rows > last.rows]
+            transaction.widened += [last for last in loosened if rows is not None and rows > max(last.rows, 1)]
+        if judgement.facts.kind == "truncate" and not transaction.schema.judged:
+            named = judgement.catalog.named.values()
+            tables = {str(name) for relation in named for name in (relation.name, *relation.relatives)}
+            await transaction.schema.excuse(self._port, "truncate", tables | {c.table for c in admission.reach.counts})
         if judgement.facts.alterations and not judgement.verdict.stops:
             await self._check_not_rewritten(entry.judged, transaction)
 
-    def _note_filters(self, entry: Entry, rows: int) -> None:
+    def _note_filters(self, entry: Entry, rows: int, *, failed: bool = False) -> None:
         judgement = entry.judged.judgement
         sql = entry.masked()[0]
         for write, table in zip(judgement.facts.writes, judgement.targets, strict=True):
             if table:
                 filters = write.operation in ("update", "delete") and judgement.facts.kind != "insert"
-                self.ledger.wrote(Filter(table, write.equality_columns if filters else None, rows, sql))
+                self.ledger.wrote(Filter(table, write.equality_columns if filters else None, rows, sql), failed=failed)
 
     async def _check_not_rewritten(self, judged: Judged, transaction: Transaction) -> None:
         """Text passed this ALTER as one that leaves the table's file alone. Postgres has the last word."""
@@ -240,7 +181,7 @@ class Gates:
             await self.ledger.settle(admission.ticket, "failed")
         if entry.judged.judgement.facts.writes and admission.ticket is None:
             guesses = [count.rows for count in admission.reach.counts if count.via is None and count.rows]
-            self._note_filters(entry, max(guesses, default=1))
+            self._note_filters(entry, max(guesses, default=1), failed=True)
         await self.ledger.failed(entry, sqlstate, message)
 
     async def failed_to_parse(self, text: str, sqlstate: str) -> None:

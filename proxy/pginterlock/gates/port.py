@@ -15,6 +15,10 @@ class Scope(NamedTuple):
 
 
 class Port(Backend, Protocol):
+    @property
+    def may_write(self) -> bool:
+        """False on a standby, and for a client that has chosen to be read-only."""
+
     async def ask_all(self, *statements: str) -> list[list[Row]]:
         """Like `ask`, for several statements in one round trip."""
 

@@ -75,7 +75,8 @@ def radius(subject: str, counts: Sequence[RowCount]) -> str:
             known = count.total is not None and count.total >= count.rows and count.operation != "insert"
             total = f" of {'about ' if count.total_basis == 'estimated' else ''}{count.total:,}" if known else ""
             unit = "row" if (count.total if known else count.rows) == 1 else "rows"
-            verb = "matches" if subject == count.operation.upper() and count.via is None else verb
+            filters = subject in ("UPDATE", "DELETE") and subject == count.operation.upper() and count.via is None
+            verb = "matches" if filters else verb
             parts.append(f"{verb} {about}{count.rows:,}{total} {unit} in {count.table}")
     if len(counts) > 4:
         parts.append(f"reaches {len(counts) - 4} more")
@@ -87,7 +88,7 @@ def denied(matches: Sequence[Match]) -> Refusal:
     return Refusal(
         DENIED,
         f"denied ({_rules(matches)}): {_reasons(matches)}",
-        "Nobody can approve it, so do not send it again or look for another way to do it. Tell your user.",
+        "Nobody can approve this, so do not send it again. Tell your user.",
         rules=[match.rule for match in matches],
     )
 

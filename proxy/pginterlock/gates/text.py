@@ -1,7 +1,7 @@
 """The text gate: resolve a statement's names as its backend would, and ask the rules."""
 
 import time
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
 from pginterlock.gates.estimate import judge_counts
@@ -13,20 +13,23 @@ from pginterlock.gates.judged import (
     Judged,
     Judgement,
     Needs,
+    bare,
     called,
     is_opaque,
     needs_of,
 )
-from pginterlock.gates.memory import KEY_SIZE, View
+from pginterlock.gates.memory import KEY_SIZE, Known, View
 from pginterlock.gates.port import Port, Scope
 from pginterlock.gates.refusal import Refusal
+from pginterlock.policy.policy import Policy
 from pginterlock.policy.verdict import ALLOW, Action
 from pginterlock.radius.alter import settle
 from pginterlock.radius.catalog import look_up
 from pginterlock.radius.estimate import bounded
-from pginterlock.sql.catalog import Catalog
-from pginterlock.sql.facts import Effect, Facts, Name, Statement
-from pginterlock.sql.shape import read_key
+from pginterlock.radius.schema import new_tables
+from pginterlock.sql.catalog import Catalog, Relation
+from pginterlock.sql.facts import Alteration, Effect, Facts, Name, Statement, Write
+from pginterlock.sql.shape import text_key
 
 _SCOPE = "SELECT CURRENT_USER, pg_catalog.current_schemas(false), pg_catalog.pg_my_temp_schema()"
 _EXISTS = """
@@ -37,13 +40,14 @@ _NO_CATALOG = Catalog()
 
 
 class TextGate:
-    """One session's. `reads` is empty whenever the session's names may have changed their meaning."""
+    """One session's. `known` is empty whenever the session's names may have changed their meaning."""
 
-    def __init__(self, guard: Guard, agent: str, database: str, port: Port) -> None:
+    def __init__(self, guard: Guard, agent: str, database: str, cluster: str, port: Port) -> None:
         self._guard = guard
         self._memory = guard.memory
         self._agent = agent
         self._database = database
+        self._cluster = cluster
         self._port = port
         self._nameless = self._memory.view((agent, database))
         self._view: View | None = None
@@ -52,11 +56,11 @@ class TextGate:
         self.last_scope: Scope | None = None
         self.codec = "ascii"
         self.snapshot_may_be_old = False  # set at BEGIN
-        self.reads: dict[bytes, int] = {}
+        self.known: dict[bytes, Known] = {}
 
     def forget_scope(self) -> None:
         self._scope = self._view = None
-        self.reads = {}
+        self.known = {}
 
     def go_private(self) -> None:
         """This transaction sees a catalog that other sessions do not."""
@@ -73,6 +77,11 @@ class TextGate:
             self._private = False
             self.forget_scope()
 
+    @property
+    def has_own_names(self) -> bool:
+        """Whether the session can make one name mean another table without anyone else's doing."""
+        return self._private or (self.last_scope is not None and self.last_scope.temporary)
+
     async def scope(self) -> Scope:
         if self._scope is None:
             ((role, search_path, temporary),) = await self._port.ask(_SCOPE)
@@ -82,8 +91,8 @@ class TextGate:
     async def _resolved_view(self) -> View:
         scope = await self.scope()
         alone = self._private or scope.temporary
-        self._view = self._memory.view(None if alone else (self._agent, self._database, scope))
-        self.reads = self._view.reads
+        self._view = self._memory.view(None if alone else (self._agent, self._cluster, self._database, scope))
+        self.known = self._view.known
         return self._view
 
     async def judge(self, statement: Statement) -> Judged:
@@ -100,6 +109,8 @@ class TextGate:
             if resolves:
                 catalog = await self._catalog(view, facts)
                 view = self._view or await self._resolved_view()
+            if catalog and self._private and _may_spare_new_tables(facts):
+                catalog = _as_temporary(catalog, await new_tables(self._port))
             if catalog and facts.alterations:
                 facts = await settle(self._port, facts, catalog, timeout=self._guard.settings.probe_timeout)
             judgement = self.assess(replace(statement, facts=facts), catalog)
@@ -151,6 +162,8 @@ class TextGate:
         wants_cost = facts.plannable and policy.wants_cost(self._agent, self._database, subject)
         bounds = bounded(facts, catalog) if facts.effect is Effect.WRITE else None
         special = opaque or wants_cost or facts.settings or facts.prepared or subject.masks
+        # What a user's function does belongs in the transcript, and FETCH can reach a portal that is not yet judged.
+        special = special or facts.kind in ("fetch", "move") or any(f.user_defined for f in catalog.functions.values())
         special = special or facts.shows in READ_ONLY_SETTINGS or facts.shows == HOLDS_SETTING
         relations = [catalog.named.get(write.table) for write in facts.writes]
         return Judgement(
@@ -166,14 +179,63 @@ class TextGate:
             bounds=bounds,
             small=bounds is not None
             and not judge_counts(policy, self._agent, self._database, subject, bounds, None, ()).matches,
-            hidden=policy.sensitive_columns(catalog),
+            hidden=_hidden(policy, facts, catalog),
             targets=tuple(str(r.root or r.name) if r and not r.temporary else None for r in relations),
         )
 
-    def remember_read(self, raw: bytes, statements: int, generation: int) -> None:
-        """Let this text, and any that differs only in its literals, pass without a look from now on."""
-        if self._view and len(raw) <= KEY_SIZE:
-            until = self._guard.policy.expires
-            self._memory.keep(self.reads, raw, statements, generation, until)
-            if key := read_key(raw):
-                self._memory.keep(self.reads, b"\0" + key, statements, generation, until)
+    def remember(self, raw: bytes, judged: Sequence[Judged], generation: int) -> None:
+        """Let plain reads and routine writes pass without a look from now on, whatever their literals."""
+        if not self._view or len(raw) > KEY_SIZE:
+            return
+        (statement, judgement), *others = judged
+        known: Known
+        if judgement.plain:
+            known = len(judged)
+        elif not others and _is_routine(raw, judgement) and bare(raw.decode(self.codec)) == statement.text.strip():
+            known = judgement
+        else:
+            return
+        until = self._guard.policy.expires
+        self._memory.keep(self.known, raw, known, generation, until)
+        if key := text_key(raw):
+            self._memory.keep(self.known, b"\0" + key, known, generation, until)
+
+
+def _hidden(policy: Policy, facts: Facts, catalog: Catalog) -> frozenset[str] | None:
+    made = {change.relation for change in facts.alterations}
+    resolved = all(table in catalog.named or table in made for table in facts.tables)
+    hidden = policy.sensitive_columns(catalog if resolved else None)
+    return None if hidden and facts.effect is Effect.CODE else hidden  # a block's body is masked whole or not at all
+
+
+def _may_spare_new_tables(facts: Facts) -> bool:
+    """Whether all that the statement risks is what its own tables hold."""
+    changes: list[Write | Alteration] = [*facts.writes, *facts.alterations]
+    to_its_rows = ("unsure", "loses_data", "rewrites", "renames", "weakens")
+    harms = {change.harm for change in facts.alterations} - {"none"}
+    return bool(facts.writes or harms) and not any(c.cascade for c in changes) and harms.issubset(to_its_rows)
+
+
+def _as_temporary(catalog: Catalog, new: frozenset[int]) -> Catalog:
+    """A table that this transaction made holds nobody's rows yet, unless it has been linked to older ones."""
+
+    def marked(relation: Relation) -> Relation:
+        alone = relation.kind == "r" and not relation.relatives and not relation.referenced_by
+        return replace(relation, temporary=True) if alone and relation.oid in new else relation
+
+    return replace(
+        catalog,
+        named={name: marked(relation) for name, relation in catalog.named.items()},
+        relations={oid: marked(relation) for oid, relation in catalog.relations.items()},
+    )
+
+
+def _is_routine(raw: bytes, judgement: Judgement) -> bool:
+    facts = judgement.facts
+    if judgement.verdict.matches or judgement.opaque or judgement.wants_cost or judgement.hidden != frozenset():
+        return False
+    if facts.control:
+        return raw.lower() in (b"begin", b"begin;")
+    # A pinned column or a VALUES list makes the facts the same for any literals: the filter cannot be always true.
+    bounded_by_shape = all(write.pinned_columns or write.values_rows for write in facts.writes)
+    return judgement.small and bounded_by_shape and not facts.settings and not facts.prepared and not facts.copy_in

@@ -7,7 +7,7 @@ from pginterlock.holds.activity import Filter
 from pginterlock.holds.grants import Grant
 from pginterlock.holds.ticket import Ticket
 from pginterlock.policy.verdict import ALLOW, Match, Verdict
-from pginterlock.radius.measure import Key
+from pginterlock.radius.measure import Key, Leaf
 from pginterlock.radius.schema import SchemaWatch
 
 
@@ -23,16 +23,18 @@ class Transaction:
     writable: bool
     measured: bool  # it has been writable, or has run something that could make it so
     savepoints: list[str] = field(default_factory=list)
+    saved_at: list[int] = field(default_factory=list)  # for each savepoint, the transcript's length
     second_begin: bool = False
     statements: int = 0  # other than BEGIN and plain reads
     transcript: Transcript = field(default_factory=Transcript)
     schema: SchemaWatch = field(default_factory=SchemaWatch)
+    may_write_at_commit: bool = False  # a holdable cursor of its own could undo the read-only seal
     blind: bool = False  # something ran while track_counts was off
 
     verdict: Verdict = ALLOW  # everything that matched on the way
     spent: list[Spent] = field(default_factory=list)
     unapproved: bool = False  # something ran on the policy's word alone
-    covered: dict[Key, int] = field(
+    covered: dict[Leaf, int] = field(
         default_factory=dict
     )  # rows that approved statements changed, within their ceilings
     overruns: list[Match] = field(default_factory=list)

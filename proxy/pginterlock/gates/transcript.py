@@ -12,7 +12,7 @@ from psycopg import pq
 from psycopg.adapt import Transformer
 
 from pginterlock.gates.judged import LARGE_TEXT, Judged
-from pginterlock.radius.backend import Bound
+from pginterlock.radius.backend import NO_VALUES, Bound
 from pginterlock.radius.evidence import MASK, Step
 from pginterlock.sql.facts import Effect, Facts, SqlError
 from pginterlock.sql.lineage import redact
@@ -147,6 +147,15 @@ class Transcript:
     _rest_digest: bytes = b""
     _rest: dict[Facts | None, Step] = field(default_factory=dict)
 
+    def __len__(self) -> int:
+        return len(self.entries) + self.omitted
+
+    def rolled_back(self, judged: Judged, to: int) -> None:
+        """Without the savepoint's name, which an ORM makes up afresh each time."""
+        if len(self) > to:
+            text = f"ROLLBACK TO SAVEPOINT s /* undoes the {len(self) - to:,} before it */"
+            self.add(Entry(judged._replace(statement=replace(judged.statement, text=text)), NO_VALUES))
+
     def add(self, entry: Entry) -> None:
         self._bytes += len(entry.judged.statement.text) + sum(len(value) for value in entry.bound.values if value)
         if len(self.entries) < KEPT_STATEMENTS and (self._bytes <= KEPT_BYTES or not self.entries):
@@ -178,7 +187,11 @@ class Transcript:
             # Every statement of a short transaction is shown as it was sent.
             key = index if len(self.entries) <= 20 or len(text) > LARGE_TEXT else shapes(text)
             groups[key] = _one_more(groups[key], entry) if key in groups else _step(entry)
-        return [*groups.values(), *self._rest.values()]
+        steps = [*groups.values(), *self._rest.values()]
+        return [
+            replace(s, sql=f"/* the first of {s.count:,}; their values may differ */ {s.sql}") if s.count > 1 else s
+            for s in steps
+        ]
 
 
 def _step(entry: Entry) -> Step:
@@ -196,5 +209,5 @@ def script(steps: Sequence[Step]) -> str:
     lines = []
     for step in steps:
         end = "\n;" if "--" in step.sql.rpartition("\n")[2] else ";"
-        lines.append(step.sql + end + (f"  -- {step.count:,} statements of this shape" if step.count > 1 else ""))
+        lines.append(step.sql + end)
     return "\n".join(lines)

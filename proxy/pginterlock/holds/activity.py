@@ -70,7 +70,8 @@ class Activity:
         if rows > 0:
             await self._budget.refund(agent, min(rows, budget.MOST_ROWS))
 
-    def wrote(self, agent: str, database: str, filter: Filter) -> None:
+    def wrote(self, agent: str, database: str, filter: Filter, *, failed: bool = False) -> None:
+        """A `failed` write leaves a recent filter in place: it may itself be the wider retry, with a typo in it."""
         key, now = (agent, database, filter.table), time.time()
         write = self._writes.pop(key, None)
         if write is None:
@@ -78,7 +79,7 @@ class Activity:
             if len(self._writes) >= TABLES_KEPT:
                 self._forget(next(iter(self._writes)))
         news = now - write.written_at > 1
-        if filter.columns is not None:
+        if filter.columns is not None and not (failed and now - write.filtered_at < self._window):
             if len(filter.sql) > retries.SQL_LENGTH or filter.rows > budget.MOST_ROWS:
                 filter = replace(filter, sql=filter.sql[: retries.SQL_LENGTH], rows=min(filter.rows, budget.MOST_ROWS))
             news = news or write.filter is None or write.filter.columns != filter.columns
@@ -98,6 +99,13 @@ class Activity:
         await self._run(lambda connection: retries.fail(connection, agent, database, sql, error, now, self._window))
         if self._store.shared:
             await asyncio.sleep(LEASE + 0.002)  # the event loop's timers round to a millisecond
+
+    def may_be_armed(self, agent: str, database: str, table: str) -> bool:
+        """False only where `armed` would return None without asking the store."""
+        if self._store.shared and time.monotonic() >= self._trusted_until:
+            return True
+        armed_at = self._armed.get((agent, database, table))
+        return armed_at is not None and armed_at > time.time() - self._window
 
     async def armed(self, agent: str, database: str, table: str) -> Filter | None:
         """The table's last filter, if the guard is armed on it."""

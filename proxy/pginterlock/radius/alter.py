@@ -59,7 +59,7 @@ async def settle(backend: Backend, facts: Facts, catalog: Catalog, *, timeout: f
         # What CREATE makes is not the temporary table that the same name finds now.
         if relation and relation.temporary and (alteration.action != "create" or alteration.object == "index"):
             alteration = replace(alteration, temporary=True)
-        if alteration.relation and relation is None and _needs_a_victim(alteration):
+        if _finds_nothing(alteration, relation):
             alteration = replace(alteration, harm="none", absent=True)
         elif alteration.harm == "unsure":
             alteration = replace(alteration, harm=await _harm(prober, alteration, relation, catalog))
@@ -67,10 +67,14 @@ async def settle(backend: Backend, facts: Facts, catalog: Catalog, *, timeout: f
     return replace(facts, alterations=tuple(settled))
 
 
-def _needs_a_victim(alteration: Alteration) -> bool:
-    """DROP ... IF EXISTS and CREATE OR REPLACE VIEW harm nothing where nothing has the name."""
-    replaces_view = (alteration.action, alteration.object, alteration.harm) == ("create", "view", "weakens")
-    return replaces_view or (alteration.action == "drop" and alteration.harm in ("loses_data", "weakens"))
+def _finds_nothing(alteration: Alteration, relation: Relation | None) -> bool:
+    """Such a statement fails, or with IF EXISTS or OR REPLACE does no harm."""
+    if alteration.relation is None or alteration.harm not in ("loses_data", "weakens", "renames", "rewrites"):
+        return False
+    if relation is None:
+        return alteration.action != "create" or alteration.object == "view"
+    columns = [column.name for column in relation.columns]
+    return alteration.action == "drop_column" and bool(columns) and alteration.column not in columns
 
 
 async def _harm(

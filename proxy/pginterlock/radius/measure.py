@@ -4,9 +4,10 @@ Every write takes a table lock that lasts until the transaction ends, so the bac
 pending statistics say how many rows changed there. Neither can be read from another connection.
 """
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from pginterlock.radius.backend import Row
+from pginterlock.radius.backend import Backend, Row
 from pginterlock.radius.schema import CATALOG_COUNTERS, Counters
 from pginterlock.sql.facts import Name
 
@@ -17,6 +18,8 @@ ZERO_COUNTERS = "SELECT pg_catalog.pg_stat_force_next_flush()"
 
 # Deferred triggers write too.
 FIRE_DEFERRED = "SET CONSTRAINTS ALL IMMEDIATE"
+
+XID = "SELECT pg_catalog.pg_current_xact_id_if_assigned()"
 
 # The join is LATERAL with OFFSET 0 so that it stays one index probe per changed table, however large pg_class is. A
 # table that is newer than the transaction's snapshot has no visible row there, and is named through regclass.
@@ -56,7 +59,15 @@ SELECT 0, 0, 0, 0, 'B', NULL, NULL
 WHERE pg_catalog.pg_stat_force_next_flush() IS NULL OR NOT pg_catalog.current_setting('track_counts')::pg_catalog.bool
 """  # noqa: E501
 
+# For tables that the transaction may not have locked. ROLLBACK TO frees a table's lock and keeps its counters.
+_COUNTERS_OF = """
+SELECT relation, pg_catalog.pg_stat_get_xact_tuples_inserted(relation),
+    pg_catalog.pg_stat_get_xact_tuples_updated(relation), pg_catalog.pg_stat_get_xact_tuples_deleted(relation)
+FROM pg_catalog.unnest($1::pg_catalog.oid[]) relation
+"""
+
 Key = tuple[str, str]  # table and operation
+Leaf = tuple[int, str]  # the OID of a table or partition, and operation
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,14 +97,18 @@ class Measurement:
                 found.tables[int(oid or 0)] = TableChange(Name(schema, name or ""), counts, kind == "f")
         return found
 
-    def totals(self, created: frozenset[int] = frozenset()) -> dict[Key, int]:
-        """Rows by table and operation, without the tables that the transaction itself made."""
+    def leaves(self) -> dict[Leaf, int]:
+        changes = self.tables.items()
+        return {(oid, op): rows for oid, change in changes for op, rows in zip(OPERATIONS, change.rows, strict=True)}
+
+    def totals(self, created: frozenset[int], covered: Mapping[Leaf, int] | None = None) -> dict[Key, int]:
+        """Rows by table and operation, without the tables that the transaction made or the rows that are covered."""
         totals: dict[Key, int] = {}
         for oid, change in self.tables.items():
             if oid not in created:
                 table = str(change.table)
                 for operation, rows in zip(OPERATIONS, change.rows, strict=True):
-                    if rows:
+                    if (rows := rows - covered.get((oid, operation), 0) if covered else rows) > 0:
                         totals[table, operation] = totals.get((table, operation), 0) + rows
         for catalog, table in ((2995, "pg_catalog.pg_largeobject_metadata"), (2613, "pg_catalog.pg_largeobject")):
             if counts := self.catalogs.get(catalog):
@@ -102,3 +117,15 @@ class Measurement:
                     if rows and (catalog == 2995 or operation == "update"):
                         totals[table, operation] = rows
         return totals
+
+
+async def measure(backend: Backend) -> Measurement:
+    return Measurement.read(await backend.ask(CHANGES))
+
+
+async def baseline(backend: Backend, tables: Iterable[int]) -> dict[Leaf, int]:
+    """The counters before a statement that is about to write to these tables."""
+    counters = (await measure(backend)).leaves()
+    for oid, *rows in await backend.ask(_COUNTERS_OF, f"{{{','.join(map(str, tables))}}}"):
+        counters.update({(int(oid or 0), op): int(count or 0) for op, count in zip(OPERATIONS, rows, strict=True)})
+    return counters

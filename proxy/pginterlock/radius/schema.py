@@ -5,6 +5,7 @@ that Text has judged and everything else. The catalogs are read at each change-o
 never blamed on the second, nor the other way round.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from pginterlock.radius.backend import Backend
@@ -104,6 +105,12 @@ WHERE l.catalog {_EQ} {_PG_CLASS} AND CASE WHEN c.reltype {_EQ} 0
         WHERE d.classid {_EQ} 1247 AND d.objid {_EQ} c.reltype AND d.deptype {_EQ} 'i' AND {_mine("d.xmin")}) END
 """
 
+# A new partition of an old table is not one of these: its rows are that table's.
+_NEW_TABLES = f"""
+WITH created AS MATERIALIZED ({_CREATED})
+SELECT oid FROM created WHERE COALESCE(pg_catalog.pg_partition_root(oid), oid) {_EQ} ANY (SELECT oid FROM created)
+"""
+
 _ROWS_WRITTEN = " UNION ALL ".join(
     f"SELECT {relation} AS oid, {catalog} AS catalog, ctid FROM pg_catalog.{CATALOGS[catalog]} WHERE {_mine('xmin')}"
     for catalog, relation in (
@@ -157,11 +164,22 @@ SELECT GREATEST({_HIGHEST}), CASE WHEN pg_catalog.pg_my_temp_schema() {_EQ} 0 TH
 """
 _NO_HORIZON = ("4294967295", "{}")  # anything that is gone may have been there before
 
+_OBJECTS = {_PG_CLASS: "table, view or index", 1247: "type", 2606: "constraint", 2618: "rule", 2620: "trigger"}
 _NOTES = {
-    "truncate": "truncated or rewritten by a function, trigger or DO block",
+    "truncate": "every row: truncated or rewritten by a function, trigger or DO block",
     "alter": "changed by a function, trigger or DO block",
     "drop": "dropped by a function, trigger or DO block",
 }
+
+
+async def _counters(backend: Backend) -> Counters:
+    rows = [[int(value or 0) for value in row] for row in await backend.ask(CATALOG_COUNTERS)]
+    return {row[0]: (row[1], row[2], row[3]) for row in rows}
+
+
+async def new_tables(backend: Backend) -> frozenset[int]:
+    """The tables that the open transaction made."""
+    return frozenset(int(oid or 0) for (oid,) in await backend.ask(_NEW_TABLES))
 
 
 @dataclass(slots=True)
@@ -179,6 +197,10 @@ class SchemaWatch:
     def changed(self) -> bool:
         return bool(self._counters)
 
+    @property
+    def expects_code(self) -> bool:
+        return self._horizon is not None
+
     async def expect_code(self, backend: Backend) -> None:
         """Note what exists now, so that a scratch table which the code makes and drops is not taken for a loss."""
         if self._horizon is None:
@@ -187,9 +209,7 @@ class SchemaWatch:
     async def turn(self, backend: Backend, *, judged: bool) -> None:
         """Call before each statement."""
         if judged != self.judged:
-            rows = await backend.ask(CATALOG_COUNTERS)
-            numbers = [[int(value or 0) for value in row] for row in rows]
-            await self.read(backend, {row[0]: (row[1], row[2], row[3]) for row in numbers})
+            await self.read(backend, await _counters(backend))
             self.judged = judged
 
     async def read(self, backend: Backend, counters: Counters) -> None:
@@ -207,10 +227,15 @@ class SchemaWatch:
         self.hidden[table, operation] = RowCount(table, operation, None, "measured", note=note or _NOTES[operation])
 
     async def created(self, backend: Backend) -> frozenset[int]:
-        """The tables that this transaction made. Call after `read`."""
-        if not self._counters.get(_PG_CLASS, (0,))[0]:
-            return frozenset()
-        return frozenset(int(oid or 0) for (oid,) in await backend.ask(_CREATED))
+        """Call after `read`."""
+        return await new_tables(backend) if self._counters.get(_PG_CLASS, (0,))[0] else frozenset()
+
+    async def excuse(self, backend: Backend, operation: str, tables: Collection[str]) -> None:
+        """The statement that has just run was judged to do this to these tables, though its triggers were not."""
+        before = set(self.hidden)
+        await self.read(backend, await _counters(backend))
+        for key in {(table, done) for table in tables for done in (operation, "alter")} - before:
+            self.hidden.pop(key, None)
 
     async def _trace(self, backend: Backend) -> None:
         rows = await backend.ask(_TOUCHED, *(self._horizon or _NO_HORIZON))
@@ -218,6 +243,7 @@ class SchemaWatch:
         self._seen.update((row[1], row[3]) for row in fresh)
         if self.judged:
             return
-        for operation, oid, name, _ in fresh:
-            # A dropped table takes its indexes, type and constraints along, and none of them has a name any more.
-            self.report(name or self.names.get(int(oid or 0), "(unnamed objects)"), operation or "alter")
+        # A dropped table takes its indexes, type and constraints along, and none of them has a name any more.
+        for operation, oid, name, version in fresh:
+            name = name or self.names.get(int(oid or 0))
+            self.report(name or f"(a {_OBJECTS[int(version or 0)]})", operation or "alter")

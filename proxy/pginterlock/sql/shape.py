@@ -16,7 +16,7 @@ _MAX_PRETTY_CHARACTERS = 20_000
 # One query, in the part of the language where a quote always opens or closes a string and where a run of digits
 # with no letter beside it is always a number. In other statements a literal can be an option: EXPLAIN (ANALYZE 0).
 _is_simple_query = re.compile(
-    rb"""[ \t\r\n(]*+ (?i:select|with|values|table) \b
+    rb"""[ \t\r\n(]*+ (?i:select|with|values|table|insert|update|delete) \b
     (?: [A-Za-z0-9_ \t\r\n(),.=<>*+:!%^~|@\#?\[\]]++
       | "(?:[A-Za-z_]\w*+|[ .?])++"
       | '[\t\r\n\x20-\x26\x28-\x5b\x5d-\x7e]*+'
@@ -24,6 +24,10 @@ _is_simple_query = re.compile(
     )*+
     (?:;[ \t\r\n]*+)?""",
     re.VERBOSE,
+).fullmatch
+_COMMENT = rb"/\*[\x20-\x29\x2b-\x2e\x30-\x7e]*+\*/"  # with no * or / inside, so it cannot nest
+_split_at_comments = re.compile(
+    rb"(%b)?((?:[^/]++|/(?!\*))*+)(?:(%b)(;?)[ \t\r\n]*+)?" % (_COMMENT, _COMMENT)
 ).fullmatch
 _find_positional = re.compile(rb"by\b(?<!\wby)|distinct\s+on\b").search
 _strip_strings = re.compile(rb"'[^']*+'").sub
@@ -35,13 +39,19 @@ _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 _BARE_UUID = re.compile(r"[0-9a-f]{32}", re.IGNORECASE)
 
 
-def read_key(raw: bytes) -> bytes | None:
-    """A query without its literals. If one text with this key is a READ, any other has the same facts or is invalid.
+def text_key(raw: bytes) -> bytes | None:
+    """A statement without its literals. Valid texts with one key have the same facts, but for `Write.always_true`.
 
     Numbers stay from the first BY or DISTINCT ON onwards, where they may stand for a sensitive column.
     """
-    if len(raw) > _MAX_KEYED_BYTES or not _is_simple_query(raw):
+    if len(raw) > _MAX_KEYED_BYTES:
         return None
+    if not _is_simple_query(raw):
+        # ORMs tag statements with a comment before or after, which often holds a trace id.
+        parts = _split_at_comments(raw)
+        if not parts or not (parts[1] or parts[3]) or not (inner := text_key(parts[2])):
+            return None
+        return (b"/**/" if parts[1] else b"") + inner + (b"/**/" + parts[4] if parts[3] else b"")
     key = _strip_strings(b"''", raw) if 39 in raw else raw
     lower = key.lower()
     if lower.find(b"set_config") >= 0:
