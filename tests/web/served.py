@@ -63,6 +63,13 @@ class Served:
         keys = [secrets.token_hex(8) for _ in range(1 + loose)]
         return self.call(self.desk.open(draft(*keys, **changes))).id
 
+    def observe(self, *seen):
+        async def count():
+            self.desk.observe(*seen)
+            await self.desk.tally.flush()
+
+        self.call(count())
+
     def ticket(self, ticket_id):
         return self.call(self.desk.get(ticket_id))
 

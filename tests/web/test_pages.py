@@ -1,7 +1,6 @@
 import asyncio
 import secrets
 import threading
-import time
 from datetime import UTC, datetime
 
 import pytest
@@ -79,7 +78,7 @@ def test_whatever_an_agent_writes_stays_visible_text_on_every_page(served, admin
         True, sql=f"SELECT $${ODD}$$", evidence=evidence, matches=matches, fresh_values=(ODD,), **names
     )
     served.call(served.desk.grants.create(ODD, ONCALL, 60, reason=ODD))
-    served.call(asyncio.sleep(0, served.desk.observe(ODD, ODD, matches, ODD)))
+    served.observe(ODD, ODD, matches, ODD)
     for path in (f"/tickets/{ticket}", "/", "/history", "/grants", "/observed", "/record?show=all"):
         reply = admin.get(path)
         assert "<img src=x onerror=alert(1)>\"'{{7*7}}" in words(reply), path
@@ -127,6 +126,21 @@ def test_approving_rejecting_and_deciding_too_late(served, admin):
     late = admin.submit(f"/tickets/{unwanted}/approve")
     assert (late.status_code, served.ticket(unwanted).state) == (409, "rejected")
     assert "was rejected by admin" in words(late)
+
+
+def test_an_approval_that_was_given_back_says_what_happened(served, admin):
+    ticket = served.hold()
+    admin.submit(f"/tickets/{ticket}/approve")
+    assert served.call(served.desk.spend(served.ticket(ticket)))
+    served.call(served.desk.settle(served.ticket(ticket), "rolled_back", refund=True))
+    assert "Rolled back; may run again" in admin.read("/history", show="rolled_back")
+
+
+def test_a_statement_that_changes_no_rows_is_not_promised_an_undo(served, admin):
+    ticket = served.hold(sql="-- routine\ngrant all on orders to public", evidence=Evidence(), gate="text")
+    shown = admin.read(f"/tickets/{ticket}")
+    assert "GRANT statement on orders" in shown
+    assert "Undo available" not in shown
 
 
 def test_approve_is_offered_only_to_someone_whose_approval_counts(served, admin):
@@ -232,7 +246,7 @@ def test_observe_mode_says_so_on_every_page_and_reports_by_rule(tmp_path, admin)
         for path in (*PAGES, f"/tickets/{served.hold()}", "/tickets/NOSUCH"):
             assert "Observe mode: nothing is blocked" in words(visitor.get(path))
         for match, shape in [(NEEDS_DBA, "DROP TABLE t"), *[(MANY_ROWS, "DELETE FROM t WHERE a = $1")] * 3]:
-            served.desk.observe("coder", "shop", [match], shape)
+            served.observe("coder", "shop", [match], shape)
         report = visitor.read("/observed")
         assert 0 < report.index("hold: many-rows 3 times 1 shape DELETE FROM t") < report.index("hold: drop 1 time")
         assert "DELETE" not in visitor.read("/observed", rule="drop")
@@ -253,7 +267,7 @@ def test_the_checker_gives_each_verdict_and_its_reason(admin):
 def test_the_checker_follows_a_reload_and_outlives_a_script_that_is_too_slow(served, admin, tmp_path, monkeypatch):
     rules = tmp_path / "rules.yaml"
     rules.write_text("rules: [{id: no-intern, when: agent == 'intern', action: deny, message: Ask first.}]")
-    monkeypatch.setattr(served, "policy", load_policy([rules], time.time))
+    monkeypatch.setattr(served, "policy", load_policy([rules]))
     rules.unlink()
     with monkeypatch.context() as patch:
         patch.setattr(checker_process, "PATIENCE", 0.01)

@@ -45,7 +45,9 @@ class HistoryFilters(Filters):
 
 def shown(ticket: Ticket) -> dict[str, Any]:
     standing = ticket.state if ticket.state in _STATES else ticket.outcome or "unknown"
-    return ticket_document(ticket) | {"standing": standing, "label": LABELS[standing]}
+    given_back = ticket.outcome if ticket.state == "approved" else None
+    label = f"{LABELS[given_back]}; may run again" if given_back else LABELS[standing]
+    return ticket_document(ticket) | {"standing": standing, "label": label}
 
 
 def _bar(ticket: Ticket, approver: Approver) -> str | None:
