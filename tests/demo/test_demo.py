@@ -172,7 +172,7 @@ def test_without_a_terminal_it_plays_and_exits_though_its_ports_are_taken():
 
 
 def test_a_write_that_gets_past_the_guard_fails_the_demo():
-    with started(change="stage.INTERLOCK = ('sh', '-c', 'exec \"$@\" --mode observe', 'sh', *stage.INTERLOCK)") as demo:
+    with started(change="stage.SERVER = (*stage.INTERLOCK, 'serve', '--mode', 'observe', '--config')") as demo:
         assert demo.end() == 1
     assert "THE DEMO FAILED" in demo.output
     assert "should be refused, and is ran" in demo.output

@@ -27,6 +27,7 @@ SENSITIVE = "public.customers.password_hash"
 PORT, ADMIN_PORT = 6543, 6544
 PATIENCE = 120.0
 INTERLOCK = (sys.executable, "-m", "pginterlock")
+SERVER = (sys.executable, "-m", "pginterlock.demo.playground_server")
 
 T = TypeVar("T")
 
@@ -145,8 +146,8 @@ class Stage:
         with self.log.open("w") as log:
             # In a session of its own, so that Ctrl-C reaches the demo alone and things stop in order.
             return subprocess.Popen(
-                [*INTERLOCK, "serve", "--config", config_file],
-                env=self._environment,
+                [*SERVER, config_file],
+                env={**self._environment, "INTERLOCK_DEMO_AGENT": self.agent_dsn},
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

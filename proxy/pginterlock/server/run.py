@@ -15,23 +15,23 @@ from pginterlock.server.listener import StartError, address_of, bind
 from pginterlock.server.peers import Alone, Supervised
 from pginterlock.server.plan import Plan
 from pginterlock.server.supervisor import Supervisor
-from pginterlock.server.worker import Worker
+from pginterlock.server.worker import Extension, Worker
 
 log = logging.getLogger(__name__)
 
 
-def serve(plan: Plan) -> int:
-    """Returns the exit code. Raises StartError."""
+def serve(plan: Plan, extend: Extension | None = None) -> int:
+    """Returns the exit code. Raises StartError. `extend` adds to the admin port, as the demo does."""
     config = plan.config
     listeners, admin = bind("listen", config.listen), bind("admin", config.admin)
     logs.configure(config.log_level)
     _raise_file_limit(2 * config.limits.connections // config.workers + 256)
     _announce(plan, listeners)
     if config.workers == 1:
-        return _run(Worker(plan, Alone(Ledger(config.limits.connections)), listeners, admin))
+        return _run(Worker(plan, Alone(Ledger(config.limits.connections)), listeners, admin, extend=extend))
 
     def work(plan: Plan, number: int, control: socket.socket, deliveries: socket.socket) -> int:
-        return _run(Worker(plan, Supervised(control), [], [] if number else admin, deliveries))
+        return _run(Worker(plan, Supervised(control), [], [] if number else admin, deliveries, extend))
 
     gc.freeze()  # so that a worker's collections do not copy the pages that it shares
     gc.enable()

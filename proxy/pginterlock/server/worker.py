@@ -7,8 +7,11 @@ import os
 import signal
 import socket
 import time
+from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from typing import Any
+
+from fastapi import FastAPI
 
 from pginterlock.files.text import FileError
 from pginterlock.gates.guard import Guard
@@ -33,6 +36,8 @@ log = logging.getLogger(__name__)
 SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, signal.SIGCHLD)
 STORE_CHECK_SECONDS = 5.0
 
+Extension = Callable[[FastAPI], None]
+
 
 class Worker:
     """Clients come from `listeners`, or from a supervisor by `deliveries`. One worker is given the `admin` port."""
@@ -44,8 +49,9 @@ class Worker:
         listeners: list[socket.socket],
         admin: list[socket.socket],
         deliveries: socket.socket | None = None,
+        extend: Extension | None = None,
     ) -> None:
-        self._plan, self._peers = plan, peers
+        self._plan, self._peers, self._extend = plan, peers, extend
         self._listeners, self._admin, self._deliveries = listeners, admin, deliveries
         self._metrics = metrics.Metrics(plan.access.accounts or ())
         self._stopping, self._hangup = asyncio.Event(), asyncio.Event()
@@ -139,7 +145,10 @@ class Worker:
             metrics=lambda: metrics.render(self._snapshots),
             settings=self._plan.config.web,
         )
-        admin = Admin(create_app(services), lambda: self._plan.access, self._gather_metrics)
+        app = create_app(services)
+        if self._extend:
+            self._extend(app)
+        admin = Admin(app, lambda: self._plan.access, self._gather_metrics)
         url = f"{'https' if self._plan.config.tls else 'http'}://{address_of(self._admin)}"
         if token:
             # Standard output, since the log on standard error is usually collected.
