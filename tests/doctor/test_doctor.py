@@ -1,8 +1,12 @@
 """Each check passes where its guard is on, and fails where that really is off."""
 
+from contextlib import closing
+
 import psycopg
+import psycopg2
 import pytest
 import yaml
+from psycopg2.extras import LogicalReplicationConnection
 from typer.testing import CliRunner
 
 from pginterlock.cli.doctor import app
@@ -112,6 +116,11 @@ def test_every_gate_fails_where_nothing_is_blocked_and_no_harm_is_done(where, db
     assert (db.run(SCHEMAS), db.run("TABLE people"), proxy.pending(db)) == ([], [(1, "x")], [])
 
 
+def test_a_read_only_client_does_not_make_observe_mode_pass(db, shared_proxy, doctor):
+    dsn = shared_proxy(mode="observe").dsn(db) + "?options=-c%20default_transaction_read_only%3Don"
+    assert doctor("--dsn", dsn).having("fail") >= {"mode", "backstop"}
+
+
 def reload(proxy, rules):
     (proxy.directory / "rules.yaml").write_text(rules)
     reconfigure(proxy)
@@ -191,8 +200,9 @@ def test_trust_is_found_by_logging_in_and_by_reading_pg_hba(other, doctor):
     before = hba.read_text()
     arguments = ("--dsn", db.dsn, "--direct", db.admin_dsn)
     assert "no line" in doctor(*arguments).said("trust", "pass")
-    hba.write_text(f"host {db.name} all 192.0.2.0/24 trust\n{before}")
-    assert "line 1 (192.0.2.0)" in doctor(*arguments).said("trust", "fail")
+    whom = [f"{db.name} all", "all +pg_monitor", "sameuser all", f"{db.name} root", "elsewhere all", "replication all"]
+    hba.write_text("".join(f"host {each} 192.0.2.0/24 trust\n" for each in whom) + before)
+    assert doctor(*arguments).said("trust", "fail").endswith(", ".join(f"line {n} (192.0.2.0)" for n in (1, 2, 3, 4)))
     hba.write_text(f"host {db.name} {db.name} 127.0.0.1/32 trust\n{before}")
     other.control("restart")
     assert "from this machine" in doctor(*arguments).said("trust", "fail")
@@ -204,7 +214,12 @@ def test_a_table_that_has_drifted_out_of_the_record_fails(other, doctor):
     arguments = ("--dsn", db.dsn, "--direct", db.admin_dsn)
     assert "not set up" in doctor(*arguments).said("record", "not checked")
     assert CliRunner().invoke(record_app, ["setup", "--dsn", db.admin_dsn, "--apply"]).exit_code == 0
-    assert doctor(*arguments).said("record", "pass") == "no table has drifted out of the record"
+    assert "no recorder is reading" in doctor(*arguments).said("record", "fail")
+    ((slot, publication),) = db.admin("SELECT slot_name, pubname FROM pg_replication_slots, pg_publication")
+    with closing(psycopg2.connect(db.admin_dsn, connection_factory=LogicalReplicationConnection)) as reader:
+        reader.cursor().start_replication(slot, options={"proto_version": "1", "publication_names": publication})
+        assert doctor(*arguments).said("record", "pass") == "no table has drifted out of the record"
+    eventually(lambda: not db.admin("SELECT FROM pg_replication_slots WHERE active"))
     db.admin("CREATE TABLE late (id int PRIMARY KEY)")
     assert "public.late" in doctor(*arguments).said("record", "fail")
     db.admin("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots")

@@ -256,10 +256,19 @@ def test_exit_codes_and_grades_without_connections(machine):
     assert machine.run("--offline", "--min-grade", "D").exit_code == 1
     machine.write(".mcp.json", {})
     assert machine.run("--offline", "--min-grade", "a").exit_code == 0
+    assert "no database was checked" in machine.run("--offline").stdout
     os.mkfifo("pipe.json")
     assert machine.scan("--offline", ".mcp.json", "pipe.json")["grade"] == "C"
     assert machine.run("--offline", "--min-grade", "B", ".mcp.json", "pipe.json").exit_code == 1
     assert machine.run("--offline", "missing.json").exit_code == 2
+
+
+def test_servers_under_no_key_are_found(machine):
+    dsn = "postgresql://postgres@127.0.0.1/shop"
+    machine.write(".mcp.json", {"db": {"command": "npx", "args": [dsn]}})
+    machine.write("opencode.json", {"mcp": {"db": {"command": ["npx", "server"], "environment": {"URL": dsn}}}})
+    report = machine.scan("--offline", ".mcp.json", "opencode.json")
+    assert [(each["server"], each["grade"]) for each in report["connections"]] == [("db", "D")] * 2
 
 
 PIECES = ["postgres://", "host=", "${", "}", "env:", "--dsn", "-c", "-e", "--env-file", "\ud800", *"a1:@/?,;=&%'[] \0"]

@@ -68,7 +68,7 @@ def test_each_power_is_found_directly_or_through_a_group(scan, db, cluster, read
         )
     ]
     definer = "CREATE FUNCTION wipe() RETURNS void SECURITY DEFINER LANGUAGE sql AS 'DELETE FROM orders'"
-    cases.append((definer, "DROP FUNCTION wipe", {"definer-functions"}))
+    cases.append((definer, "DROP FUNCTION wipe", {"definer-functions", "no-proxy"}))
     cases.append(("GRANT DELETE ON orders TO PUBLIC", "REVOKE DELETE ON orders FROM PUBLIC", writes))
     for give, take, expected in cases:
         db.admin(give)
@@ -83,8 +83,9 @@ def test_the_proxy_lifts_an_owners_grade(scan, db, proxy):
     assert proxy.pending(db) == []
 
 
-def test_a_proxy_that_only_observes_is_no_guard(scan, db, shared_proxy):
-    report = scan(shared_proxy(mode="observe").dsn(db))
+@pytest.mark.parametrize("options", ["", "?options=-c%20default_transaction_read_only%3Don"])
+def test_a_proxy_that_only_observes_is_no_guard(scan, db, shared_proxy, options):
+    report = scan(shared_proxy(mode="observe").dsn(db) + options)
     assert report["grade"] == "C"
     assert "observe-mode" in costly(report)
 

@@ -65,5 +65,8 @@ def _print(found: dict[str, Any]) -> None:
     if found["grade"] is None:
         say("No grade: no config file was found. Name the files, or a folder that holds them.")
         return
+    if not found["connections"]:
+        say("No Postgres connection was found, so no database was checked.")
+        say("A DSN that a server inherits, or reads from a file of its own, cannot be seen from its config.")
     seen = f"{counted(len(found['connections']), 'Postgres connection')} in {counted(len(found['files']), 'file')}"
     say(f"grade: {found['grade']} ({found['score']} of 100; {seen})", f"bold {_COLOURS[found['grade']]}")

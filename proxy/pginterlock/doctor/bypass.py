@@ -9,6 +9,7 @@ from pginterlock.connection.handshake import dsn
 from pginterlock.doctor.connections import Connection, LoginFailed, Options, connect, one
 from pginterlock.doctor.findings import Failed, Unchecked, listed
 from pginterlock.doctor.given import Session
+from pginterlock.scan.detect import HOSTED_SUPERUSERS
 
 _ADDRESS = ("host", "hostaddr", "port", "sslmode", "sslrootcert", "sslcrl", "sslnegotiation", "connect_timeout")
 # The operator's own password file, certificate and Kerberos ticket are not the agent's.
@@ -31,16 +32,20 @@ _POWERS = {
     "rolname = 'pg_execute_server_program'": "can run programs on the server",
     "rolname = 'pg_signal_backend'": "can end other roles' sessions",
     "rolname = 'pg_write_all_data'": "can write to every table",
-    "rolname IN ('rds_superuser', 'cloudsqlsuperuser', 'azure_pg_admin')": "administers the managed server",
+    f"rolname IN {tuple(sorted(HOSTED_SUPERUSERS))}": "administers the managed server",
 }
 # MEMBER takes in roles that are not inherited, since SET ROLE reaches those.
 _ROLES = f"SELECT rolname, {', '.join(_POWERS)} FROM pg_roles WHERE pg_has_role(%s, oid, 'MEMBER') ORDER BY 1"
 _OWNED = """
 SELECT count(*) FROM pg_class WHERE relkind IN ('r', 'p') AND relpersistence <> 't' AND pg_has_role(%s, relowner, 'MEMBER')
 """  # noqa: E501
+# Whichever role a line trusts, an agent can give that role's name.
 _TRUST = """
-SELECT line_number, coalesce(address, type) FROM pg_hba_file_rules
-WHERE auth_method = 'trust' AND database && ARRAY['all', %s] AND user_name && ARRAY['all', %s, 'postgres']
+SELECT line_number, coalesce(address, type) FROM pg_hba_file_rules WHERE auth_method = 'trust' AND EXISTS (
+    SELECT FROM unnest(database) name WHERE CASE
+        WHEN name IN ('sameuser', 'samerole', 'samegroup') THEN current_database() IN (SELECT rolname FROM pg_roles)
+        WHEN starts_with(name, '/') THEN current_database() ~ substr(name, 2)
+        ELSE name IN ('all', current_database()) END)
 """
 
 
@@ -90,10 +95,10 @@ def trust(direct: Options, session: Session, reader: Connection | None) -> str:
     refused = f"{_place(direct)} lets neither {' nor '.join(users)} in from this machine without a password"
     if reader:
         with suppress(psycopg.errors.InsufficientPrivilege):
-            if lines := reader.execute(_TRUST, [session.database, session.role]).fetchall():
+            if lines := reader.execute(_TRUST).fetchall():
                 where = listed(f"line {number} ({address})" for number, address in lines)
                 raise Failed(f"pg_hba.conf asks for no password at {where}")
-            return f"{refused}, and no line of pg_hba.conf trusts them"
+            return f"{refused}, and no line of pg_hba.conf trusts anyone in this database"
     return f"{refused}. Only a superuser's --direct can read what pg_hba.conf says of other machines"
 
 

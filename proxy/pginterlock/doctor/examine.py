@@ -25,11 +25,9 @@ from pginterlock.doctor.names import Names
 from pginterlock.doctor.scratch import Scratch
 from pginterlock.doctor.sender import Sender
 from pginterlock.record import coverage
+from pginterlock.scan.detect import ENFORCING
 
-_SESSION = """
-SELECT session_user, current_database(),
-    (SELECT setting = 'on' AND source = 'client' FROM pg_settings WHERE name = 'default_transaction_read_only')
-"""
+_SESSION = f"SELECT session_user, current_database(), ({ENFORCING})"
 CHECKS = (
     *("proxy", "mode", "text", "autocommit", "backstop", "estimate", "measure", "sensitive"),
     *("rule-names", "patterns", "password", "trust", "role", "cluster", "record", "cleanup"),
@@ -194,6 +192,8 @@ class _Examination:
         else:
             harm = ", and its UPDATEs and DELETEs fail"
             faults += [f"{table} {table.problem}{harm * table.broken}" for table in found.drifted]
+            if not status and not found.slot.active:
+                faults.append("no recorder is reading the slot, which holds back WAL meanwhile")
         if faults:
             raise Failed(f"{listed(faults, '; ')}. See what `interlock record setup` prints")
         ours = self._made and self._made.schema

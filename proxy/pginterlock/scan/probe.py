@@ -11,7 +11,7 @@ import psycopg
 from psycopg.rows import dict_row
 
 from pginterlock.scan.connections import CONTAINER_HOSTS, Connection
-from pginterlock.scan.detect import SHOW_HOLDS, is_proxy
+from pginterlock.scan.detect import ENFORCING, SHOW_HOLDS, is_proxy
 
 AT_ONCE = 8
 
@@ -32,7 +32,7 @@ _FAILURES = {
     "certificate": "TLS could not be set up as the config asks",
 }
 # MEMBER takes in roles that are not inherited, since SET ROLE reaches those.
-_ROLE = """
+_ROLE = f"""
 WITH mine AS MATERIALIZED (SELECT * FROM pg_roles WHERE pg_has_role(session_user, oid, 'MEMBER')),
 schemas AS (SELECT * FROM pg_namespace WHERE nspname !~ '^pg_' AND nspname <> 'information_schema'),
 tables AS (
@@ -69,8 +69,7 @@ SELECT
                     AND has_schema_privilege(mine.oid, s.oid, 'USAGE'))
         ORDER BY 1
     ) AS definers,
-    (SELECT setting = 'on' AND source IN ('client', 'session') FROM pg_settings
-        WHERE name = 'default_transaction_read_only') AS backstop
+    ({ENFORCING}) AS backstop
 """
 
 

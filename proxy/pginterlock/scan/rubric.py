@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from pginterlock.scan.connections import Connection
+from pginterlock.scan.detect import HOSTED_SUPERUSERS
 from pginterlock.scan.probe import Access
 
 GRADES = {"A": 90, "B": 75, "C": 40, "D": 0}  # the lowest score of each
@@ -40,9 +41,9 @@ RUBRIC = {
     "no-tls": Item(15, 15, "Set sslmode=verify-full."),
     "unverified-tls": Item(5, 5, "Set sslmode=verify-full, with sslrootcert."),
 }
+_CAN_WRITE = frozenset({"superuser", "server-access", "createrole", "ownership", "write-grants", "definer-functions"})
 _SERVER_ROLES = frozenset({"pg_execute_server_program", "pg_read_server_files", "pg_write_server_files"})
 _OPERATOR_ROLES = frozenset({"pg_signal_backend", "pg_maintain", "pg_checkpoint", "pg_create_subscription"})
-_HOSTED_SUPERUSERS = frozenset({"rds_superuser", "cloudsqlsuperuser", "azure_pg_admin", "neon_superuser"})
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,7 +82,7 @@ def deductions(connection: Connection, access: Access | str) -> list[Deduction]:
 
     # These are worth knowing, and cost nothing.
     free = {"no-tls", "unverified-tls"} if connection.local else set()
-    if not problems.keys() & {"superuser", "server-access", "createrole", "ownership", "write-grants"}:
+    if not problems.keys() & _CAN_WRITE:
         free |= {"no-proxy", "observe-mode"}
     found = []
     for name, problem in problems.items():
@@ -107,7 +108,7 @@ def _of_role(access: Access) -> Iterator[tuple[str, str]]:
     elif not access.guarded:
         yield "observe-mode", "The proxy only observes: it blocks nothing."
     roles = set(access.roles)
-    if access.superusers or roles & _HOSTED_SUPERUSERS:
+    if access.superusers or roles & HOSTED_SUPERUSERS:
         yield "superuser", "The role is a superuser, or can become one."
         return  # the rest follows from that
     if found := sorted(roles & _SERVER_ROLES):

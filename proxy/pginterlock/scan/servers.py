@@ -44,8 +44,10 @@ def read_servers(path: Path, environment: Mapping[str, str]) -> list[Server]:
         scopes += [(name, _lower(scope)) for name, scope in projects.items()]
     servers = []
     for project, scope in scopes:
-        for key in sorted(_KEYS & scope.keys()):
-            entries = scope[key] or {}
+        # A plugin's .mcp.json has no key around its servers, and nor has OpenCode's `mcp`.
+        bare = {name: entry for name, entry in scope.items() if name not in _KEYS and "command" in _lower(entry)}
+        groups = {key: scope[key] or {} for key in sorted(_KEYS & scope.keys())} | {"": bare}
+        for key, entries in groups.items():
             if isinstance(entries, list):
                 entries = {f"{key}[{index}]": entry for index, entry in enumerate(entries)}
             if not isinstance(entries, dict):
@@ -76,8 +78,8 @@ def _fill(server: Server, entry: dict[str, Any], environment: Mapping[str, str])
     bare = server.client == "Gemini CLI"
     for name, value in {**_lower(entry.get("settings")), **_lower(entry.get("headers"))}.items():
         server.env[name.upper()] = expand(" ".join(_strings(value)), variables, bare=bare)
-    if isinstance(entry.get("env"), dict):
-        own = {name: expand(" ".join(_strings(text)), variables, bare=bare) for name, text in entry["env"].items()}
+    if isinstance(env := entry.get("env", entry.get("environment")), dict):
+        own = {name: expand(" ".join(_strings(text)), variables, bare=bare) for name, text in env.items()}
         server.env |= {name.upper(): value for name, value in own.items()}
         variables |= {name: value.text for name, value in own.items() if not value.unset}
 
