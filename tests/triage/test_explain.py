@@ -131,3 +131,17 @@ def test_a_locked_table_is_not_waited_for(triage, family, shop):
 def test_an_unknown_family_is_bad_input(triage, family):
     family("SELECT 1")
     assert "no family" in triage("explain", "q0", code=2)["reason"]
+
+
+@pytest.mark.parametrize(
+    ("sql", "said"),
+    [
+        ("SELECT * FROM items WHERE to_tsvector(label) @@ to_tsquery('private words')", "syntax error in tsquery"),
+        ("SELECT 'private'::regclass", "does not exist"),
+        ("SELECT absent FROM items WHERE label = 'private'", '"absent" does not exist'),
+    ],
+)
+def test_an_error_quotes_names_and_never_values(triage, family, workspace, sql, said):
+    report = triage("explain", family(sql), code=1)
+    assert said in report["reason"]
+    assert "private" not in report["reason"] + (workspace / "state.json").read_text().replace(str(workspace.parent), "")

@@ -117,6 +117,32 @@ def test_multixact_churn_is_traced_to_its_cause_with_no_wraparound_alarm(triage,
     assert triage("vacuum-health", "--interval", 0.05).findings["multixact-churn"]["severity"] == "info"
 
 
+def test_churn_is_not_blamed_on_another_tables_idle_update(triage, db, monkeypatch):
+    db.run(FAMILY)
+    db.admin("CREATE EXTENSION pg_stat_statements")
+    db.run("CREATE TABLE shops (id int PRIMARY KEY, seen date); CREATE TABLE tills (shop int REFERENCES shops)")
+    db.run("INSERT INTO shops VALUES (1); INSERT INTO tills VALUES (1)")
+    for _ in range(100):
+        db.run("UPDATE shops SET seen = now()")
+    db.run("SELECT pg_stat_force_next_flush()")
+
+    def churn(_seconds):
+        with psycopg.connect(db.dsn) as child:
+            for _ in range(40):
+                child.execute("INSERT INTO posts VALUES (1)")
+                db.run("UPDATE teams SET name = 'same' WHERE id = 1")
+                child.commit()
+            child.autocommit = True
+            child.execute("SELECT pg_stat_force_next_flush()")
+            child.execute("SELECT 1")
+        db.run("SELECT pg_stat_force_next_flush()")
+
+    triage("inspect", "--dsn", db.dsn)
+    monkeypatch.setattr(vacuum, "sleep", churn)
+    inferred = triage("vacuum-health").findings["multixact-churn"]["inferred"]
+    assert "source is public.teams" in inferred and "UPDATE teams SET name = $1" in inferred
+
+
 def test_what_holds_vacuum_back_is_listed(triage, db, monkeypatch):
     monkeypatch.setattr(vacuum, "OLD_SECONDS", 0)
     triage("inspect", "--dsn", db.admin_dsn)
@@ -136,6 +162,13 @@ def test_what_holds_vacuum_back_is_listed(triage, db, monkeypatch):
     ):
         assert report.findings[name]["severity"] == "warning"
         assert value in [row[field] for row in report.findings[name]["measured"][0]["value"]]
+
+
+def test_a_transaction_whose_start_is_hidden_is_not_called_young(triage, db):
+    triage("inspect", "--dsn", db.dsn)
+    with psycopg.connect(db.admin_dsn) as another_roles:
+        another_roles.execute("SELECT pg_current_xact_id()")
+        assert "may be old" in triage("vacuum-health", "--interval", 0.01).findings["old-transactions"]["inferred"]
 
 
 @pytest.mark.parametrize(

@@ -34,10 +34,10 @@ def who(report):
     return [(f["database"], f["user"], f["application"]) for f in report["families"]]
 
 
-def csvlog(message, columns=26):
+def csvlog(message, columns=26, delimiter=","):
     row = [f"{AT}.123 UTC", "web", "store", 41, "[local]", "67c6d1a0.29", 1, "SELECT", f"{AT} UTC", "3/1", 0, "LOG"]
     row += ["00000", message, *[""] * 8, "till 2", "client backend", "", 0]
-    csv.writer(text := io.StringIO(), lineterminator="\n").writerow(row[:columns])
+    csv.writer(text := io.StringIO(), lineterminator="\n", delimiter=delimiter).writerow(row[:columns])
     return text.getvalue()
 
 
@@ -126,6 +126,22 @@ def test_structured_logs_keep_newlines_and_quotes(triage, log, write):
     report = triage("query-families", log(2 * write('duration: 4.0 ms  statement: SELECT "A",\n\n b FROM t')))
     assert totals(report) == [('SELECT "A", b FROM t', 2, 8, 4)]
     assert (who(report), report["unparsed_lines"]) == ([("store", "web", "till 2")], 0)
+
+
+@pytest.mark.parametrize("delimiter", [";", "\t"])
+def test_a_csvlog_that_a_spreadsheet_saved_again_is_read(triage, log, delimiter):
+    record = csvlog('duration: 4.0 ms  statement: SELECT "A",\n b FROM t;', delimiter=delimiter)
+    report = triage("query-families", log(2 * record))
+    assert (totals(report), who(report)) == ([('SELECT "A", b FROM t', 2, 8, 4)], [("store", "web", "till 2")])
+
+
+def test_no_break_spaces_are_spaces(triage, log):
+    text = slow("SELECT a") + "  FROM t WHERE b = 'x'\n"
+    spaces = [place for place, character in enumerate(text) if character == " "]
+    each = "".join(f"{text[:place]}\xa0{text[place + 1 :]}" for place in spaces)
+    report = triage("query-families", log(each))
+    assert totals(report) == [("SELECT a FROM t WHERE b = $1", len(spaces), 10 * len(spaces), 10)]
+    assert (who(report), report["unparsed_lines"]) == ([("store", "web", None)], 0)
 
 
 def test_a_torn_csv_record_costs_only_itself(triage, log):

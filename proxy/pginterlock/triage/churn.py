@@ -10,6 +10,7 @@ from pginterlock.triage.normalize import normalize
 PER_SECOND = 10  # new multixacts that count as churn
 FEWEST = 20  # of the latest multixacts, those that must show a key lock beside an update
 SAMPLED = 200
+_ACTIVITY = ("updates", "child_writes")
 
 COUNTER = f"""
     SELECT (datminmxid::text::bigint + mxid_age(datminmxid)) % {CIRCLE} AS next_multixact,
@@ -24,10 +25,11 @@ _MEMBERS = """
 """
 _PARENTS = """
     SELECT s.relid::regclass::text AS table, s.relname AS name, s.n_tup_upd AS updates, s.n_live_tup AS live_rows,
-        s.autovacuum_count, array_agg(DISTINCT k.conrelid::regclass::text) AS referenced_by
+        s.autovacuum_count, array_agg(DISTINCT k.conrelid::regclass::text) AS referenced_by,
+        sum(pg_stat_get_tuples_inserted(k.conrelid) + pg_stat_get_tuples_updated(k.conrelid))::bigint AS child_writes
     FROM pg_stat_user_tables s JOIN pg_constraint k ON k.confrelid = s.relid AND k.contype = 'f'
     WHERE s.n_tup_upd > 0 GROUP BY s.relid, 2, 3, 4, 5
-    ORDER BY s.n_tup_upd::float8 / greatest(s.n_live_tup, 1) DESC LIMIT 5
+    ORDER BY s.n_tup_upd::float8 / greatest(s.n_live_tup, 1) DESC LIMIT 1000
 """
 _EXTENSION = """
     SELECT n.nspname FROM pg_extension e JOIN pg_namespace n ON n.oid = e.extnamespace
@@ -73,24 +75,42 @@ def _updates(live: Live, parents: list[Json], limitations: list[str]) -> Measure
     return Measured(measured.query, rows[:10])
 
 
+def parent_tables(live: Live, limitations: list[str]) -> Measured:
+    return live.attempt("the tables that foreign keys refer to", limitations, _PARENTS) or Measured(_PARENTS, [])
+
+
+def _likeliest(before: Measured, after: Measured) -> Measured:
+    """First those that were updated, and referred to, while sampling. Then the most updates for each row."""
+    earlier = {parent["table"]: parent for parent in before.value}
+
+    def weight(parent: Json) -> tuple[bool, bool, float]:
+        updates, writes = (parent[key] - earlier.get(parent["table"], {}).get(key, 0) for key in _ACTIVITY)
+        busy = updates > 0 and writes > 0
+        return busy, parent["child_writes"] > 0, (updates if busy else parent["updates"]) / max(parent["live_rows"], 1)
+
+    return Measured(after.query, sorted(after.value, key=weight, reverse=True)[:5])
+
+
 def _cause(parents: list[Json], updates: list[Json]) -> str:
     if not parents:
         return "No updated parent table shows in this database's statistics: look in the cluster's other databases."
-    idle = next((update for update in updates if update["changes"] != "unknown"), None)
-    if idle:
+    parent = parents[0]
+    if idle := next((update for update in updates if update["changes"] != "unknown"), None):
         return (
-            f"The likely source is {idle['table']}, where `{idle['query']}` ran {idle['calls']:,} times as a "
+            f"The likely source is {parent['table']}, where `{idle['query']}` ran {idle['calls']:,} times as a "
             f"{idle['changes']} update. Drop that update, or skip it where nothing changes."
         )
-    parent = parents[0]
+    most = f", mostly by `{updates[0]['query']}`" if updates else ""
     return (
-        f"The likely source is {parent['table']}: {parent['updates']:,} updates of {parent['live_rows']:,} rows, "
+        f"The likely source is {parent['table']}: {parent['updates']:,} updates of {parent['live_rows']:,} rows{most}, "
         f"referenced by {', '.join(parent['referenced_by'])}. Check whether those are no-op updates, and if so skip "
         "them with IS DISTINCT FROM."
     )
 
 
-def observe(live: Live, first: Measured, second: Measured, seconds: float, outcome: Outcome) -> None:
+def observe(
+    live: Live, first: Measured, second: Measured, first_parents: Measured, seconds: float, outcome: Outcome
+) -> None:
     latest, age = second.value[0]["next_multixact"], second.value[0]["multixact_age"]
     rate = (latest - first.value[0]["next_multixact"]) % CIRCLE / seconds
     outcome.fields["multixacts_per_second"] = round(rate, 1)
@@ -107,8 +127,8 @@ def observe(live: Live, first: Measured, second: Measured, seconds: float, outco
     inferred = f"{rate:,.0f} multixacts a second were made while sampling"
     inferred += ". " if rate >= PER_SECOND else ", so this churn is slow or has passed. "
     if beside_updates:
-        parents = live.measure(_PARENTS)
-        updates = _updates(live, parents.value, outcome.limitations)
+        parents = _likeliest(first_parents, parent_tables(live, outcome.limitations))
+        updates = _updates(live, parents.value[:1], outcome.limitations)
         measured += [parents, *([updates] if updates else [])]
         inferred += (
             f"Of the latest {modes['sampled']}, {modes['key_share_beside_update']} join a foreign-key lock "

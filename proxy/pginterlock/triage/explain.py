@@ -22,6 +22,7 @@ _TYPED = re.compile(
     r"\b(interval|date|timestamptz|time(?:stamp)?(?: with(?:out)? time zone)?|uuid|jsonb?) (\$\d+)", re.IGNORECASE
 )
 _EXTRACT = re.compile(r"\bextract ?\((\$\d+) from ", re.IGNORECASE)
+_QUOTED = re.compile(r'["«»].*["«»]', re.DOTALL)
 
 
 def _statement(sample: Sample) -> tuple[str, Facts]:
@@ -86,12 +87,19 @@ def _read_plan(query: str, explained: Json) -> list[Finding]:
     return findings
 
 
-def _failure(error: psycopg.Error | SqlError) -> str:
+def _failure(error: psycopg.Error | SqlError, shape: str) -> str:
+    """It is printed and stored, so it may quote the statement's names, which are in `shape`, but not its values."""
     if isinstance(error, psycopg.errors.LockNotAvailable):
         return "There are lock waits on one of its tables: see activity, then explain again."
     if isinstance(error, psycopg.DataError):
         return f"A value does not fit (SQLSTATE {error.sqlstate})."  # the message would quote the value
+    if isinstance(error, psycopg.Error) and (error.sqlstate or "").startswith("P0"):
+        return f"A function that it calls raised an error (SQLSTATE {error.sqlstate})."
     message = describe(error) if isinstance(error, psycopg.Error) else re.sub(r" at or near .*", "", str(error))
+    if quoted := _QUOTED.search(message):
+        names = set(re.findall(r"\w+", f"{shape} of relation".lower()))
+        if not (words := set(re.findall(r"\w+", quoted[0].lower()))) or not words <= names:
+            message = message.replace(quoted[0], "?")
     return f"EXPLAIN failed: {message}."
 
 
@@ -129,7 +137,7 @@ def explain(live: Live, family: Family, sample: Sample, analyze: bool) -> tuple[
                 options = f"(ANALYZE, BUFFERS, {_OPTIONS})"
                 outcome.fields |= {"plan": _masked(_run(live, f"{options} {text}", sample.values)), "analyzed": True}
     except (psycopg.Error, SqlError) as error:
-        return outcome, [*obstacles, _failure(error)]
+        return outcome, [*obstacles, _failure(error, family.normalized_sql)]
     outcome.findings = _read_plan(f"EXPLAIN {options} {shown(family)['normalized_sql']}", outcome.fields["plan"])
     verdict = " ".join(obstacles) or "It is a plain SELECT, within the cost limit, on tables with no lock waits."
     outcome.findings.append(Finding("analyze-check", "info" if obstacles else "ok", checks, verdict))

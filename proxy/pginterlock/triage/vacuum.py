@@ -13,6 +13,7 @@ RETAINED_BYTES = 1024**3
 MISS_RATE = 0.05
 FEWEST_READS = 50
 
+_HIDDEN = "<insufficient privilege>"
 _TRANSACTIONS = """
     SELECT pid, datname AS database, usename AS user, application_name AS application, state, query,
         round(extract(epoch FROM clock_timestamp() - xact_start), 1) AS seconds,
@@ -68,6 +69,8 @@ def _holders(live: Live, outcome: Outcome) -> None:
                 row["query"] = normalize(row["query"] or "")[:1000]
         old = [row for row in measured.value if _is_old(row)]
         inferred = consequence if old else "These hold vacuum back while they last, but none is old yet."
+        if not old and any(row.get("query") == _HIDDEN for row in measured.value):
+            inferred = "These hold vacuum back, and may be old: only pg_read_all_stats shows when other roles' began."
         shown = Measured(measured.query, old or measured.value)
         outcome.findings.append(Finding(name.replace("_", "-"), "warning" if old else "info", [shown], inferred))
 
@@ -121,14 +124,15 @@ def observe(live: Live, interval: float) -> Outcome:
         "--interval gives steadier rates. The space that multixact members take is not measured."
     )
     # Each sample has its own transaction: within one, Postgres shows the same statistics again.
+    parents = churn.parent_tables(live, outcome.limitations)
     caches, counter, started = live.measure(_SLRU), live.measure(churn.COUNTER), monotonic()
     sleep(interval)
     later_caches, later_counter = live.measure(_SLRU), live.measure(churn.COUNTER)
     seconds = monotonic() - started
-    outcome.fields["sampled_seconds"] = round(seconds, 2)
+    outcome.fields["sampled_seconds"] = round(seconds, 3)
     ages.observe(live, outcome)
     _holders(live, outcome)
     _caches(live, caches, later_caches, outcome)
-    churn.observe(live, counter, later_counter, seconds, outcome)
+    churn.observe(live, counter, later_counter, parents, seconds, outcome)
     _tables(live, outcome)
     return outcome

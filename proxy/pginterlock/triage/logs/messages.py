@@ -31,8 +31,11 @@ _LOG_MARK = re.compile(r"(LOG):  (?:00000: )?")
 # Postgres puts two spaces after the severity; a log that was pasted somewhere may have kept one.
 _PASTED_MARK = re.compile(r"\b(LOG|ERROR|FATAL|DETAIL|HINT|CONTEXT|STATEMENT): ")
 _PASTED = re.compile(r"\[\d+\]|\bLOG: ")
-_FIELD = r'(?:"(?:[^"]|"")*+"|[^,"]*+)'
-_CSV_START = re.compile(rf'"?\d{{4}}-\d\d-\d\d[ T][^,]{{8,32}},{_FIELD},{_FIELD},"?\d*"?,{_FIELD},{_FIELD},"?\d*"?,')
+_FIELD = r'(?:"(?:[^"]|"")*+"|[^,;\t"]*+)\1'
+# The group is the delimiter: a spreadsheet may have saved the file with semicolons or tabs.
+_CSV_START = re.compile(
+    rf'"?\d{{4}}-\d\d-\d\d[ T][^,;\t]{{8,32}}+([,;\t]){_FIELD}{_FIELD}"?\d*"?\1{_FIELD}{_FIELD}"?\d*"?\1'
+)
 _SYSLOG = re.compile(r"[^\[]{10,120} [\w.-]+\[(\d+)\]: \[\d+-(\d+)\] ")
 _CSV_COLUMNS = 22  # through `location`; application_name and later columns came with later versions
 
@@ -49,6 +52,12 @@ def _severity_mark(line: str) -> re.Match[str] | None:
     if colon >= 3 and (mark := _LOG_MARK.match(line, colon - 3) or _MARK.search(line, max(0, colon - 14), MAX_PREFIX)):
         return mark
     return _PASTED_MARK.search(line, 0, MAX_PREFIX) if _PASTED.search(line, 0, MAX_PREFIX) else None
+
+
+def _plain_spaces(line: str) -> str:
+    """A log that was copied from a web page has no-break spaces. From the first quote on, they may be a value's own."""
+    before, quote, rest = line.partition("'")
+    return before.replace("\xa0", " ") + quote + rest
 
 
 class _Text:
@@ -79,19 +88,19 @@ class Reader:
     def read(self, lines: Iterable[str]) -> Iterator[Message]:
         head: tuple[Origin, str] | None = None  # of the stderr message that `text` holds
         record: _Text | None = None  # a CSV record with a quoted field still open
-        text, record_lines = _Text(""), 0
+        text, record_lines, delimiter = _Text(""), 0, ","
         for line in lines:
             self.lines += 1
             if record is not None:
                 # Inside a field every quote is doubled, so `,"x` there means that the record was torn.
-                if _CSV_START.match(line) and re.search(r',"[^",]', line):
+                if _CSV_START.match(line) and re.search(f'{delimiter}"[^"{delimiter}]', line):
                     self.unparsed += record_lines
                     record = None
                 else:
                     record.add("\n" + line)
                     record_lines += 1
                     if line.count('"') % 2:
-                        if message := self._csv(str(record)):
+                        if message := self._csv(str(record), delimiter):
                             yield message
                         else:
                             self.unparsed += record_lines
@@ -99,6 +108,8 @@ class Reader:
                     continue
             if not line:
                 continue
+            if "\xa0" in line:
+                line = _plain_spaces(line)
             first = line[0]
             if head and (first == "\t" or (first == " " and not self._starts_message(line))):
                 text.add("\n" + (line[1:] if first == "\t" else line))
@@ -118,11 +129,12 @@ class Reader:
             if first in "{\ufeff" and (message := self._json(line.lstrip("\ufeff"))):
                 yield message
                 continue
-            if _CSV_START.match(line):
+            if start := _CSV_START.match(line):
+                delimiter = start[1]
                 if line.count('"') % 2:
                     record, record_lines = _Text(line), 1
                     continue
-                if message := self._csv(line):
+                if message := self._csv(line, delimiter):
                     yield message
                     continue
             if first != "\t" and not line.startswith('{"') and (mark := _severity_mark(line)):
@@ -142,10 +154,10 @@ class Reader:
         """A padded prefix, such as %7p, also begins with a space."""
         return line.lstrip()[:1].isdigit() and bool(_MARK.search(line, 0, MAX_PREFIX))
 
-    def _csv(self, record: str) -> Message | None:
+    def _csv(self, record: str, delimiter: str) -> Message | None:
         head, cut, _ = record.partition(CUT)
         try:
-            row = next(csv.reader([head + cut]))
+            row = next(csv.reader([head + cut], delimiter=delimiter))
         except csv.Error:
             return None
         if len(row) < (14 if cut else _CSV_COLUMNS):
