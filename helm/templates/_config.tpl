@@ -12,6 +12,9 @@
 {{- if not (or .tls.secretName .tls.allowPlaintext) }}
 - Set tls.secretName, or tls.allowPlaintext. Without TLS, the network can read statements, rows and tokens.
 {{- end }}
+{{- if not (or .rules.packs .rules.files) }}
+- rules.packs and rules.files are both empty, so no rule would guard anything.
+{{- end }}
 {{- if and (gt (int .replicaCount) 1) (not .state.dsnSecret) }}
 - More than one replica needs a Postgres store, in state.dsnSecret. On SQLite each would have its own tickets and budgets.
 {{- end }}
@@ -28,14 +31,14 @@
 - With tls.secretName, set serviceMonitor.tlsConfig. Prometheus scrapes a pod's address, which no certificate names.
 {{- end }}
 {{- range $key := list "upstream" "listen" "admin" "state" "agents" "rules" "tls" "allow_plaintext" "mode" "drain_timeout" }}
-{{- if hasKey $.config $key }}
+{{- if hasKey ($.config | default dict) $key }}
 - config.{{ $key }} is set by the chart. See values.yaml for the value that stands for it.
 {{- end }}
 {{- end }}
 {{- end }}
 
 {{- define "interlock.config" -}}
-{{- $config := deepCopy .Values.config -}}
+{{- $config := deepCopy (.Values.config | default dict) -}}
 {{- $_ := set $config "upstream" "${INTERLOCK_UPSTREAM}" -}}
 {{- $_ = set $config "state" (ternary "/var/lib/interlock/state" "${INTERLOCK_STATE}" (empty .Values.state.dsnSecret)) -}}
 {{- $_ = set $config "mode" .Values.mode -}}
@@ -45,8 +48,8 @@
   {{- $_ = set $config "tls" (dict "cert" "/etc/interlock/tls/tls.crt" "key" "/etc/interlock/tls/tls.key") -}}
 {{- end -}}
 
-{{- $rules := .Values.rules.packs -}}
-{{- range keys .Values.rules.files | sortAlpha -}}
+{{- $rules := .Values.rules.packs | default list -}}
+{{- range keys (.Values.rules.files | default dict) | sortAlpha -}}
   {{- $rules = append $rules (printf "rules-%s" .) -}}
 {{- end -}}
 {{- $_ = set $config "rules" $rules -}}
@@ -94,5 +97,5 @@
     {{- $env = append $env (dict "name" (printf "INTERLOCK_%s" $name) "valueFrom" (dict "secretKeyRef" $secret)) -}}
   {{- end -}}
 {{- end -}}
-{{- concat $env .env | toYaml -}}
+{{- concat $env (.env | default list) | toYaml -}}
 {{- end }}

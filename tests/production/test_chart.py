@@ -8,6 +8,7 @@ import tomllib
 import pytest
 import yaml
 
+from pginterlock.server.config import Config
 from pginterlock.server.plan import load_plan
 from tests.production.chart import CHART, ROOT, SHARED, helm, pod_spec, render, secret
 
@@ -81,12 +82,25 @@ def test_no_peers_is_nobody():
         ({"config": {"system_identifier": 7301234567890123457}}, "system_identifier"),
         ({"agents": [{"name": "coder", "password": "plain"}]}, "passwordSecret"),
         ({"replicas": 2}, "replicas"),
+        ({"rules": {"packs": []}}, "no rule would guard"),
+        ({"config": {"hold_wiat": 3}}, "hold_wiat"),
+        ({"mode": None}, "mode"),
         ({"prometheusRule": {"enabled": True, "overrides": {"Typo": {"for": "1h"}}}}, "no alert Typo"),
     ],
 )
 def test_what_would_not_work_fails_to_render_with_the_reason(values, reason):
     done = helm("template", "guard", values=values)
     assert done.returncode and reason in done.stderr
+
+
+def test_the_schema_knows_each_key_of_the_config():
+    schema = json.loads((CHART / "values.schema.json").read_text())
+    assert set(schema["properties"]["config"]["propertyNames"]["enum"]) == set(Config.model_fields)
+
+
+def test_a_key_that_is_left_blank_is_empty():
+    objects = render(config=None, env=None, rules={"packs": None, "files": {"own.yaml": "rules: []"}})
+    assert yaml.safe_load(objects["ConfigMap", NAME]["data"]["interlock.yaml"])["rules"] == ["rules-own.yaml"]
 
 
 def test_the_objects_find_each_other(everything):
