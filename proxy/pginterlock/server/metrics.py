@@ -12,6 +12,7 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from pginterlock.connection.handshake.refusal import Reason
+from pginterlock.policy.rule import Rule
 
 MOST_AGENTS = 200  # for each process. Without `agents:`, every role in the cluster can become a label.
 MOST_RULES = 1000
@@ -72,10 +73,15 @@ class Metrics:
             self._histogram("gate_seconds", (gate,))
         for name in ("hold_wait_seconds", "decision_seconds"):
             self._histogram(name, ())
-        # A series that starts at zero lets rate() see its first event.
+        self.expect(agents)
+
+    def expect(self, agents: Iterable[str], rules: Iterable[Rule] = ()) -> None:
+        """A series that starts at zero lets rate() see its first event. What was counted before a reload stays."""
         for agent in agents:
-            self._statements[agent] = dict.fromkeys(VERDICTS, 0)
-            self._rows[agent] = dict.fromkeys(OPERATIONS, 0)
+            self._statements.setdefault(agent, dict.fromkeys(VERDICTS, 0))
+            self._rows.setdefault(agent, dict.fromkeys(OPERATIONS, 0))
+        for rule in rules:
+            _add(self._rules, MOST_RULES, rule.id, rule.action.value, 0, ())
 
     def statement(self, agent: str, verdict: str) -> None:
         try:
