@@ -45,7 +45,7 @@ class Errors:
         """Of an error's DETAIL: "Failing row contains ..." shows every column, of any table that a trigger reaches."""
         if not self._guard.policy.sensitive or not self._environment.backstop:
             return False
-        if judged and judged.judgement.hidden != frozenset():
+        if judged and judged.judgement.near_secrets:
             return True
         named = judged.judgement.catalog.named.values() if judged else ()
         return bool(table) and all(relation.name.name != table for relation in named)

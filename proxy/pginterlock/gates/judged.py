@@ -46,6 +46,7 @@ class Judgement:
     bounds: list[RowCount] | None  # upper bounds that need no plan
     small: bool  # those bounds satisfy every rule
     hidden: frozenset[str] | None  # the sensitive columns within its reach; None: all of them
+    near_secrets: bool  # `hidden` is not empty
     targets: tuple[str | None, ...]  # for each Write, its table as Measure names it; None if temporary or unknown
 
     @property

@@ -68,7 +68,7 @@ class Ledger:
         judgement = entry.judged.judgement
         if judgement.needs is Needs.TRANSACTION or judgement.facts.kind == "commit":
             # Postgres quotes values in its messages.
-            await self.arm(entry.masked()[0], sqlstate, message if judgement.hidden == frozenset() else "failed")
+            await self.arm(entry.masked()[0], sqlstate, "failed" if judgement.near_secrets else message)
 
     async def arm(self, sql: str, sqlstate: str, message: str) -> None:
         if sqlstate not in _RESEND and self._guard.policy.uses("retry"):

@@ -18,7 +18,7 @@ from pginterlock.policy.subject import Change
 from pginterlock.policy.verdict import Action, Verdict
 from pginterlock.radius.describe import with_totals
 from pginterlock.radius.evidence import Evidence, RowCount, Step
-from pginterlock.radius.measure import CHANGES, FIRE_DEFERRED, XID, Key, Measurement
+from pginterlock.radius.measure import CHANGES, FIRE_DEFERRED, XID, Key, Measurement, measured
 from pginterlock.sql.shape import purpose
 from pginterlock.store.store import StoreError
 
@@ -45,14 +45,12 @@ class MeasureGate:
         if transaction.may_write_at_commit and enforcing and await self._port.ask(_HOLDABLE) == [("t",)]:
             reason = "a WITH HOLD cursor could change settings or large objects during COMMIT, after rows are counted"
             raise refusal.Refusal(refusal.DENIED, reason, "Declare the cursor without WITH HOLD, or close it first.")
-        counts, uncovered, bookkeeping = await self._measure(transaction)
+        counts, uncovered, found = await self._measure(transaction)
         transaction.changes = {(count.table, count.operation): count.rows for count in counts}
         if not counts:
             return
-        if enforcing and not may_write and (users := [c.table for c in counts if c.table not in bookkeeping]):
-            parameters = any(entry.bound.values for entry in transaction.transcript.entries)
-            what = f"this statement turns out to write to {users[0]}, so it"
-            raise refusal.needs_transaction(what, parameters=parameters)
+        if enforcing and not may_write:
+            self._refuse_users_rows(transaction, counts, found)
         if enforcing and (cause := self._guard.record.blocked):
             raise refusal.unavailable(cause)
         try:
@@ -64,29 +62,28 @@ class MeasureGate:
             if enforcing:
                 raise refusal.unavailable(f"its store is failing ({error})") from error
 
-    async def _measure(self, transaction: Transaction) -> tuple[list[RowCount], dict[Key, int], set[str]]:
-        """Every change, the counted rows that no approval covers, and which tables are a migration tool's own."""
+    async def _measure(self, transaction: Transaction) -> tuple[list[RowCount], dict[Key, int], Measurement]:
+        """Every change, the counted rows that no approval covers, and the reading behind both."""
         await transaction.schema.turn(self._port, judged=False)
         found = Measurement.read((await self._port.ask_all(FIRE_DEFERRED, CHANGES))[1])
         created: frozenset[int] = frozenset()
         if found.catalogs:
             await transaction.schema.read(self._port, found.catalogs)
             created = await transaction.schema.created(self._port) if found.tables else created
-        totals = found.totals(created)
-        counts = [RowCount(*key, rows, "measured") for key, rows in totals.items()]
-        counts += transaction.schema.hidden.values()
-        for change in found.tables.values():
-            if change.foreign:
-                table = str(change.table)
-                counts += [RowCount(table, op, None, "measured", note=_FOREIGN) for op in _named(transaction, table)]
+        counts = [*(measured(found.totals(created)) if created else found.counts), *transaction.schema.hidden.values()]
+        for table in found.foreign:
+            counts += [RowCount(table, op, None, "measured", note=_FOREIGN) for op in _named(transaction, table)]
         if (found.blind or transaction.blind) and await self._has_written():
             counts.append(RowCount("(any table)", "update", None, "measured", note=_BLIND))
-        policy, uncovered = (
-            self._guard.policy,
-            found.totals(created, transaction.covered) if transaction.covered else totals,
-        )
-        spared = set() if transaction.explicit else {c.table for c in found.tables.values()}
-        return counts, uncovered, {str(table) for table in spared if policy.is_bookkeeping(table)}
+        uncovered = found.totals(created, transaction.covered) if created or transaction.covered else found.all_totals
+        return counts, uncovered, found
+
+    def _refuse_users_rows(self, transaction: Transaction, counts: list[RowCount], found: Measurement) -> None:
+        spared = {str(c.table) for c in found.tables.values() if self._guard.policy.is_bookkeeping(c.table)}
+        if users := [count.table for count in counts if count.table not in spared]:
+            parameters = any(entry.bound.values for entry in transaction.transcript.entries)
+            what = f"this statement turns out to write to {users[0]}, so it"
+            raise refusal.needs_transaction(what, parameters=parameters)
 
     async def _has_written(self) -> bool:
         return await self._port.ask(XID) != [(None,)]
@@ -96,8 +93,7 @@ class MeasureGate:
         policy = self._guard.policy
         changes = [Change(*key, rows) for key, rows in uncovered.items()]
         for count in counts:
-            approved = count.note == _FOREIGN and _all_approved(transaction, count.table)
-            if count.rows is None and not approved:
+            if count.rows is None and not (count.note == _FOREIGN and _all_approved(transaction, count.table)):
                 changes.append(Change(count.table, count.operation, None))
         budget = 0
         if policy.uses("budget") and (rows := sum(c.rows or 0 for c in changes if c.operation != "insert")):

@@ -156,7 +156,7 @@ class Gates:
 
     def _note_filters(self, entry: Entry, rows: int, *, failed: bool = False) -> None:
         judgement = entry.judged.judgement
-        sql = entry.masked()[0]
+        sql = entry.masked_text()[0]
         for write, table in zip(judgement.facts.writes, judgement.targets, strict=True):
             if table:
                 filters = write.operation in ("update", "delete") and judgement.facts.kind != "insert"

@@ -115,7 +115,7 @@ class TextGate:
                 facts = await settle(self._port, facts, catalog, timeout=self._guard.settings.probe_timeout)
             judgement = self.assess(replace(statement, facts=facts), catalog)
             # Near a sensitive column, the verdict turns on details of the text that the facts leave out.
-            key: Hashable = statement.facts if judgement.hidden == frozenset() else statement.text
+            key: Hashable = statement.text if judgement.near_secrets else statement.facts
             if len(statement.text) <= KEY_SIZE and facts.effect not in (Effect.SCHEMA, Effect.MAINTENANCE):
                 self._memory.keep(view.judgements, key, judgement, generation, self._guard.policy.expires)
             self._guard.meter.gate_seconds("text", time.perf_counter() - started)
@@ -165,6 +165,7 @@ class TextGate:
         # What a user's function does belongs in the transcript, and FETCH can reach a portal that is not yet judged.
         special = special or facts.kind in ("fetch", "move") or any(f.user_defined for f in catalog.functions.values())
         special = special or facts.shows in READ_ONLY_SETTINGS or facts.shows == HOLDS_SETTING
+        hidden = _hidden(policy, facts, catalog)
         relations = [catalog.named.get(write.table) for write in facts.writes]
         return Judgement(
             facts=facts,
@@ -179,7 +180,8 @@ class TextGate:
             bounds=bounds,
             small=bounds is not None
             and not judge_counts(policy, self._agent, self._database, subject, bounds, None, ()).matches,
-            hidden=_hidden(policy, facts, catalog),
+            hidden=hidden,
+            near_secrets=hidden != frozenset(),
             targets=tuple(str(r.root or r.name) if r and not r.temporary else None for r in relations),
         )
 
@@ -232,7 +234,7 @@ def _as_temporary(catalog: Catalog, new: frozenset[int]) -> Catalog:
 
 def _is_routine(raw: bytes, judgement: Judgement) -> bool:
     facts = judgement.facts
-    if judgement.verdict.matches or judgement.opaque or judgement.wants_cost or judgement.hidden != frozenset():
+    if judgement.verdict.matches or judgement.opaque or judgement.wants_cost or judgement.near_secrets:
         return False
     if facts.control:
         return raw.lower() in (b"begin", b"begin;")

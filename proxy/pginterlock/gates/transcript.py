@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -40,19 +40,26 @@ class Entry(NamedTuple):
 
     def masked(self) -> tuple[str, list[str | None]]:
         """The text and the values, as a ticket or the record may keep them."""
+        text, secret = self.masked_text()
+        if not self.bound.values or secret is None:
+            return text, []
+        count = min(len(self.bound.values), SHOWN_VALUES)
+        return text, [MASK if index + 1 in secret else _shown(self.bound, index) for index in range(count)]
+
+    def masked_text(self) -> tuple[str, Collection[int] | None]:
+        """With the numbers of the parameters that are secret; None if any may be."""
         text, judgement = self.judged.statement.text.strip(), self.judged.judgement
-        secret: frozenset[int] = frozenset()
-        if judgement.hidden != frozenset() or judgement.facts.effect is not Effect.WRITE:
+        secret: Collection[int] = ()
+        if judgement.near_secrets or judgement.facts.effect is not Effect.WRITE:
             try:
                 if len(text) > LARGE_TEXT:
                     raise SqlError("too large")
                 text, secret = redact(text, judgement.hidden)
             except SqlError:
-                return f"/* a {judgement.facts.kind.upper()} of {len(text):,} characters, too large to mask */", []
+                return f"/* a {judgement.facts.kind.upper()} of {len(text):,} characters, too large to mask */", None
         elif len(text) > LARGE_TEXT:
             text = f"{text[:LARGE_TEXT]} /* cut here: {len(text):,} characters in all */"
-        count = min(len(self.bound.values), SHOWN_VALUES)
-        return text, [MASK if index + 1 in secret else _shown(self.bound, index) for index in range(count)]
+        return text, secret
 
 
 def _type(bound: Bound, index: int) -> int:
@@ -157,7 +164,9 @@ class Transcript:
             self.add(Entry(judged._replace(statement=replace(judged.statement, text=text)), NO_VALUES))
 
     def add(self, entry: Entry) -> None:
-        self._bytes += len(entry.judged.statement.text) + sum(len(value) for value in entry.bound.values if value)
+        self._bytes += len(entry.judged.statement.text)
+        for value in entry.bound.values:
+            self._bytes += len(value or b"")
         if len(self.entries) < KEPT_STATEMENTS and (self._bytes <= KEPT_BYTES or not self.entries):
             self.entries.append(entry)
             return

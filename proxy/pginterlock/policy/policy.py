@@ -77,6 +77,13 @@ class Policy:
     ) -> Verdict:
         """`changes` are those that no approval covers, and `budget` includes them."""
         self._lapse()
+        # Without a budget, most commits are judged just as an earlier one was.
+        judge = self._remembered_changes if not budget and len(changes) <= 16 else self._judge_changes
+        return judge(agent, database, tuple(changes), budget, widened)
+
+    def _judge_changes(
+        self, agent: str, database: str, changes: Sequence[Change], budget: int, widened: bool
+    ) -> Verdict:
         context = {"agent": agent, "database": database, "retry.widened": widened}
         return self._measure.judge({**context, "budget.rows": min(budget, UNKNOWN_ROWS)}, changes)
 
@@ -117,6 +124,7 @@ class Policy:
         self._estimate = judge_by(clauses["estimate"])
         is_sensitive = lru_cache(CACHE_SIZE)(lambda table: self.is_sensitive(split_name(table)))
         self._measure = Measure(clauses["measure"], is_sensitive)
+        self._remembered_changes = lru_cache(CACHE_SIZE)(self._judge_changes)
         self._costly = [clause for clause in clauses["estimate"] if "cost" in clause.fields]
         self._wants_cost = lru_cache(CACHE_SIZE)(self._could_match_by_cost)
         self.expires = min(ends, default=None)

@@ -4,10 +4,12 @@ Every write takes a table lock that lasts until the transaction ends, so the bac
 pending statistics say how many rows changed there. Neither can be read from another connection.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
 
 from pginterlock.radius.backend import Backend, Row
+from pginterlock.radius.evidence import RowCount
 from pginterlock.radius.schema import CATALOG_COUNTERS, Counters
 from pginterlock.sql.facts import Name
 
@@ -77,8 +79,10 @@ class TableChange:
     foreign: bool
 
 
-@dataclass(slots=True)
+@dataclass
 class Measurement:
+    """Shared between the transactions that measure the same, so never changed once read."""
+
     tables: dict[int, TableChange] = field(default_factory=dict)  # by OID
     catalogs: Counters = field(default_factory=dict)
     blind: bool = False  # track_counts is off
@@ -86,6 +90,22 @@ class Measurement:
     @classmethod
     def read(cls, rows: list[Row]) -> "Measurement":
         """From the answer to CHANGES."""
+        return _remembered(tuple(rows)) if len(rows) <= 16 else cls._read(rows)
+
+    @cached_property
+    def all_totals(self) -> dict[Key, int]:
+        return self.totals(frozenset())
+
+    @cached_property
+    def counts(self) -> tuple[RowCount, ...]:
+        return measured(self.all_totals)
+
+    @cached_property
+    def foreign(self) -> list[str]:
+        return [str(change.table) for change in self.tables.values() if change.foreign]
+
+    @classmethod
+    def _read(cls, rows: Sequence[Row]) -> "Measurement":
         found = cls()
         for oid, inserted, updated, deleted, kind, schema, name in rows:
             counts = (int(inserted or 0), int(updated or 0), int(deleted or 0))
@@ -117,6 +137,13 @@ class Measurement:
                     if rows and (catalog == 2995 or operation == "update"):
                         totals[table, operation] = rows
         return totals
+
+
+_remembered = lru_cache(maxsize=1024)(Measurement._read)
+
+
+def measured(totals: dict[Key, int]) -> tuple[RowCount, ...]:
+    return tuple(RowCount(*key, rows, "measured") for key, rows in totals.items())
 
 
 async def measure(backend: Backend) -> Measurement:
