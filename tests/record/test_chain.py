@@ -7,10 +7,11 @@ import pytest
 from sqlalchemy import text
 
 from pginterlock.record import export, history, keys
+from pginterlock.record.chain import Chain
 from pginterlock.record.record import Record
 from pginterlock.record.settings import RecordSettings
 from pginterlock.record.verify import FIRST_HASH, Verifier, link, read_checkpoint
-from pginterlock.store.record_entries import Search
+from pginterlock.store.record_entries import Search, orphans
 from pginterlock.store.store import Store, StoreError
 from tests.record.recorded import command
 from tests.support.database import Database
@@ -113,6 +114,23 @@ async def test_a_saved_checkpoint_shows_what_was_cut_off(store, tmp_path):
     assert await faults(record, saved) == [(1, "cut off")]
 
 
+@pytest.mark.parametrize("added", [0, 1])
+async def test_a_checkpoint_saved_after_a_rewrite_does_not_replace_the_earlier_ones(tmp_path, added):
+    store = await Store.open(tmp_path / "state")
+    record = await filled(store, tmp_path)
+    saved, forged = await export.heads(record), Chain(keys.load(record.settings, None))
+    forged.id = json.loads(saved)["chain"]
+    for _ in range(5 + added):
+        forged.add("commit", "someone else", {}, None, ())
+    await run(store, "DELETE FROM record_entries", "DELETE FROM record_checkpoints")
+    await store.run(lambda connection: forged.save(connection, forged.unsaved))
+    (tmp_path / "saved").write_bytes(saved + await export.heads(record))
+    (tmp_path / "export").write_bytes(await exported(record))
+    await store.close()
+    done = command("verify", tmp_path / "export", "--checkpoint", tmp_path / "saved")
+    assert (done.exit_code, "differs from the saved checkpoint" in done.stdout) == (1, True)
+
+
 async def test_pruning_keeps_the_chain_verifiable(store, tmp_path):
     record = await filled(store, tmp_path, keep="0.000001s")
     await record.prune()
@@ -153,6 +171,14 @@ async def test_entries_are_found_newest_first_by_filter_and_page(store, tmp_path
     assert await found(table="t2") == await found(table="public.t2") == [2]
     assert await found(table="t%") == await found(table="2") == await found(until=1) == await found(since=4e9) == []
     assert await found(before=third["cursor"]) == [2, 1]
+
+
+async def test_images_without_a_commit_entry_are_found(store, tmp_path):
+    record = await filled(store, tmp_path)
+    for kind, id in (("images", "a1"), ("commit", "a1"), ("images", "a2"), ("mismatch", "a2"), ("images", "c1")):
+        record.append(kind, None, {}, id=id)
+    await record.flush()
+    assert await store.read(lambda connection: orphans(connection, "a", "b", 10)) == ["a2"]
 
 
 async def test_no_value_is_too_odd_to_record(store, tmp_path):

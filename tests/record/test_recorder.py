@@ -67,6 +67,16 @@ def test_rows_are_paged_and_masked_and_a_script_is_not(recorded):
     assert "hunter2" not in recorded.cli("log", "--export").stdout + recorded.cli("log", id).stdout
 
 
+def test_rows_stay_masked_when_their_table_is_gone_before_the_recorder_sees_it(recorded):
+    recorded.tables(
+        """CREATE TABLE people (id int, secret text) PARTITION BY LIST (id);
+        CREATE TABLE part PARTITION OF people DEFAULT; INSERT INTO people VALUES (1, 'hunter2')"""
+    )
+    id = recorded.commit("DELETE FROM people", "DROP TABLE part")
+    (row,) = eventually(lambda: recorded.proxy.get(f"record/transactions/{id}/rows")["rows"])
+    assert row["before"][1] == MASK
+
+
 @pytest.mark.parametrize(
     "path",
     [
@@ -104,6 +114,7 @@ def test_a_commit_whose_entry_was_lost_is_flagged_and_can_be_undone(recorded):
     eventually(lambda: state(recorded, "UPDATE record_unchecked SET at = 0 WHERE id = ? RETURNING id", id))
     eventually(lambda: id in [each["id"] for each in kinds(recorded, "mismatch")])
     assert "was never stored" in recorded.cli("log", id).stdout
+    assert id in recorded.cli("undo", "--agent", "anyone", "--last", "10m").stderr
     recorded.undo(id)
     assert recorded.contents() == before
 

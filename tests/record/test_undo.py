@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.record.recorded import psql
+from tests.record.recorded import psql, set_up
+from tests.support.database import eventually
 
 FAMILY = """
 CREATE TABLE parent (id int PRIMARY KEY, name text);
@@ -170,6 +171,7 @@ def test_undo_restores_every_table(recorded, case):
             "Key (name)=(b) already exists",
         ),
         ("DELETE FROM friend", "ALTER TABLE friend ADD note text", "had the columns"),
+        ("DELETE FROM friend", "ALTER TABLE friend ALTER id TYPE numeric USING id / 100.0", "had the type integer"),
     ],
 )
 def test_a_later_change_by_someone_else_aborts_all_of_it(recorded, change, since, named):
@@ -236,8 +238,87 @@ def test_triggers_fire_unless_skipped(recorded):
     assert recorded.db.run("SELECT DISTINCT tgenabled FROM pg_trigger WHERE tgrelid = 't'::regclass") == [("O",)]
 
     recorded.db.run("DROP TRIGGER bump ON t")
-    assert "a new time in {at}" in recorded.undo(recorded.commit("UPDATE t SET v = 'c'")).stderr
+    assert "a new time in at" in recorded.undo(recorded.commit("UPDATE t SET v = 'c'")).stderr
     assert recorded.db.run("SELECT v FROM t") == [("a",)]
+
+
+@pytest.mark.parametrize(
+    ("key", "event", "body", "change"),
+    [
+        ("PRIMARY KEY", "INSERT", "NEW.at = now(); RETURN NEW;", "DELETE FROM t"),
+        (
+            "UNIQUE NOT NULL",
+            "UPDATE",
+            "NEW.at = greatest(OLD.at, NEW.at); RETURN NEW;",
+            "UPDATE t SET at = '2021-01-01'",
+        ),
+        ("", "UPDATE", "NEW.at = CASE NEW.v WHEN 'paid' THEN now() END; RETURN NEW;", "UPDATE t SET v = 'void'"),
+    ],
+)
+def test_a_trigger_may_not_replace_a_time_that_is_data(recorded, key, event, body, change):
+    recorded.tables(
+        f"""CREATE TABLE t (id int {key}, v text, at timestamptz); INSERT INTO t VALUES (1, 'paid', '2020-01-01');
+        CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN {body} END$$;
+        CREATE TRIGGER f BEFORE {event} ON t FOR EACH ROW EXECUTE FUNCTION f()"""
+    )
+    before, id = recorded.contents(), recorded.commit(change)
+    assert "--skip-triggers" in psql(recorded.db.dsn, recorded.script(id)).stderr
+    recorded.undo(id, "--skip-triggers")
+    assert recorded.contents() == before
+
+
+def test_a_column_that_was_only_widened_is_restored(recorded):
+    recorded.tables("CREATE TABLE t (id int, v varchar(3)); INSERT INTO t VALUES (1, 'a')")
+    id = recorded.commit("DELETE FROM t")
+    recorded.db.run("ALTER TABLE t ALTER id TYPE bigint, ALTER v TYPE text")
+    recorded.undo(id)
+    assert recorded.db.run("SELECT * FROM t") == [(1, "a")]
+
+
+@pytest.mark.parametrize(
+    ("statements", "obstacle"),
+    [
+        ("CREATE TEMP TABLE x AS TABLE toy; CREATE INDEX ON x (name); TRUNCATE x; DROP TABLE x", None),
+        ("SELECT 1 INTO TEMP toy; ALTER TABLE toy ADD n int; CREATE TEMP VIEW v AS SELECT 1; DROP TABLE toy", None),
+        ("CREATE TEMP TABLE toy (); DROP TABLE toy; DROP TABLE toy", "DROP TABLE toy"),
+        ("CREATE TEMP TABLE toy (); DROP TABLE pg_temp.toy, public.toy", "public.toy"),
+        ("SAVEPOINT s; CREATE TEMP TABLE toy (); ALTER TABLE toy ADD n int; ROLLBACK TO s; DROP TABLE toy", "DROP"),
+        ("CREATE TEMP TABLE x (n int); CREATE INDEX ON x (n); CREATE TABLE x ()", "CREATE TABLE x"),
+    ],
+)
+def test_only_ddl_that_outlasts_the_session_stands_in_the_way(recorded, statements, obstacle):
+    recorded.tables(FAMILY)
+    before, id = recorded.contents(), recorded.commit("DELETE FROM friend", *statements.split("; "))
+    if obstacle:
+        assert obstacle in recorded.settled(id)["obstacles"][-1]
+    else:
+        recorded.undo(id)
+        assert recorded.contents() == before
+
+
+def test_a_table_that_joined_the_record_too_late_is_not_passed_over(recorded):
+    recorded.tables(FAMILY)
+    recorded.db.run("CREATE TABLE late (n int); INSERT INTO late VALUES (1); ALTER TABLE late REPLICA IDENTITY FULL")
+    earlier = recorded.newest()
+    with recorded.proxy.connect(recorded.db, autocommit=False) as agent:
+        agent.execute("DELETE FROM late; DELETE FROM friend")
+        set_up(recorded.db)
+    done = recorded.cli("undo", eventually(lambda: (newest := recorded.newest()) != earlier and newest))
+    assert (done.exit_code, "public.late was not yet wholly in the record" in done.stderr) == (1, True)
+
+
+def test_code_that_commits_by_itself_is_not_said_to_have_changed_nothing(recorded):
+    recorded.tables(FAMILY)
+    earlier = recorded.newest()
+    assert psql(recorded.proxy.dsn(recorded.db), "DO $$BEGIN DELETE FROM friend; COMMIT; END$$").stderr == ""
+    done = recorded.cli("undo", eventually(lambda: (newest := recorded.newest()) != earlier and newest))
+    assert (done.exit_code, "commits of its own" in done.stderr) == (1, True)
+
+
+def test_doubts_reach_someone_who_pipes_the_script(recorded):
+    recorded.tables(FAMILY)
+    id = recorded.commit(f"DELETE FROM friend WHERE '{'x' * 1024 * 1024}' > ''", "DROP TABLE toy")
+    assert "DDL among them is neither seen nor undone" in recorded.cli("undo", id, "--partial").stderr
 
 
 def test_apply_asks_first_and_undoes_once(recorded):
@@ -293,7 +374,7 @@ def test_an_agents_last_minutes_are_undone_together(recorded):
         (("--agent", "a", "--last", "10"), 2, "not a length of time"),
         (("abc", "--apply"), 2, "--dsn"),
         (("abc",), 1, "no transaction 'abc'"),
-        (("--agent", "nobody", "--last", "1m"), 0, "nothing to undo"),
+        (("--agent", "nobody", "--last", "0.001s"), 0, "nothing to undo"),
     ],
 )
 def test_bad_requests_say_what_is_wrong(running, arguments, code, message):

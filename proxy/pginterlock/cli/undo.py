@@ -15,7 +15,7 @@ from pginterlock.cli.command import fail, new_app
 from pginterlock.files.duration import parse_duration
 from pginterlock.record.quoting import one_line
 from pginterlock.record.undo.net import CannotUndo
-from pginterlock.record.undo.script import Script
+from pginterlock.record.undo.script import LISTED, Script
 
 PROGRESS_ROWS = 50_000
 
@@ -116,6 +116,10 @@ def _parsed(line: bytes) -> Any:
 
 
 def _write(script: Script) -> None:
+    # Piped into psql, the header is never seen.
+    for label, lines in (("not restored", script.obstacles), ("take care", script.cautions)):
+        for line in lines[:LISTED]:
+            print(one_line(f"interlock: {label}: {line}"), file=sys.stderr)
     progress = _Progress("wrote", script.steps)
     for piece in script.text():
         sys.stdout.buffer.write(piece.encode())

@@ -76,19 +76,17 @@ def _lines(path: str) -> Iterator[str]:
 
 
 def _witnesses(path: str) -> list[Checkpoint]:
-    """The newest for each chain: its hash covers all before it."""
-    newest: dict[str, Checkpoint] = {}
+    """All of them: one that was saved after the record was rewritten vouches for the rewritten record."""
+    found: list[Checkpoint] = []
     for number, text in enumerate(_lines(path), 1):
         try:
             if text.strip() and (line := json.loads(text))["type"] == "checkpoint":
-                found = read_checkpoint(line)
-                if found.chain not in newest or found.seq > newest[found.chain].seq:
-                    newest[found.chain] = found
+                found.append(read_checkpoint(line))
         except (ValueError, KeyError, TypeError, RecursionError):
             raise FileError(path, number, "is not a line from `interlock record checkpoint`") from None
-    if not newest:
+    if not found:
         raise FileError(path, None, "holds no checkpoint")
-    return list(newest.values())
+    return found
 
 
 def _in_words(report: Report) -> list[str]:

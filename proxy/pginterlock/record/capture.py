@@ -98,7 +98,7 @@ class Capture:
     async def _keep(self, id: str, spool: Spool, commit: pgoutput.Commit, names: dict[int, str]) -> None:
         for oid in names.keys() & self._stale:
             found = await asyncio.to_thread(source.notes, self._catalog, oid)
-            self._notes[oid] = self._notes.get(oid, {}) if found is None else found
+            self._notes[oid] = self._notes.get(oid, {"dropped": True}) if found is None else found
             self._stale.discard(oid)
         roots = {oid: self._notes[oid].get("root", name) for oid, name in names.items()}
         totals: Counter[tuple[str, str]] = Counter()

@@ -44,6 +44,12 @@ SELECT obj_description(p.oid, 'pg_publication'), to_jsonb(p) ->> 'pubgencols',
        p.pubinsert AND p.pubupdate AND p.pubdelete AND p.pubtruncate AND NOT p.pubviaroot
 FROM pg_publication p WHERE p.pubname = %s
 """
+_ADMITTED = """
+SELECT DISTINCT n.nspname || '.' || r.relname FROM pg_publication_rel m JOIN pg_publication p ON p.oid = m.prpubid
+JOIN pg_class r ON r.oid = coalesce(pg_partition_root(m.prrelid), m.prrelid)
+JOIN pg_namespace n ON n.oid = r.relnamespace
+WHERE p.pubname = %s AND age(m.xmin) >= 0 AND age(m.xmin) < age(%s::text::xid)
+"""
 _SERVER = """
 SELECT current_setting('wal_level'), current_setting('is_superuser') = 'on',
        EXISTS (SELECT FROM pg_event_trigger WHERE evtname = %s), current_setting('max_slot_wal_keep_size') = '-1'
@@ -129,6 +135,11 @@ def survey(connection: Connection, exclude: list[str] | None = None) -> Coverage
     sound = sound and generated in (None, "s")
     slot = source.slot(connection)
     return Coverage(version, wal_level, superuser, guarded, unbounded, slot, bool(publication), sound, tables, notes)
+
+
+def admitted_after(connection: Connection, xid: int) -> set[str]:
+    """The tables that joined the publication, or had a partition join it, after that transaction began to write."""
+    return {name for (name,) in connection.execute(_ADMITTED, [PUBLICATION, str(xid)])}
 
 
 def drift(dsn: str) -> list[str]:

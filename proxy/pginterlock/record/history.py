@@ -13,7 +13,7 @@ import orjson
 from sqlalchemy import Connection, select
 
 from pginterlock.radius.evidence import MASK
-from pginterlock.record import counts, images
+from pginterlock.record import counts, definitions, images
 from pginterlock.record.images import Shape
 from pginterlock.record.record import NO_RECORDER, Record
 from pginterlock.sql.facts import Name
@@ -109,6 +109,8 @@ def summary(record: Record, each: Transaction) -> Document:
         "as happens when a savepoint is rolled back"
         for line in short
     ]
+    if omitted := (commit or {}).get("omitted"):
+        cautions.append(f"its last {omitted:,} statement(s) were not kept: DDL among them is neither seen nor undone")
     state = (
         "pending" if pending else "unavailable" if obstacles else "available" if wal and wal["chunks"] else "nothing"
     )
@@ -123,18 +125,15 @@ def summary(record: Record, each: Transaction) -> Document:
 
 
 def _obstacles(record: Record, each: Transaction, commit: Document, wal: Document | None) -> tuple[list[str], bool]:
-    found = [f"DDL leaves no row images in the WAL: {ddl}" for ddl in counts.definitions_changed(commit)[:5]]
-    truncated = {change["table"] for change in commit.get("changes", ()) if change["operation"] == "truncate"}
-    truncated.update(wal["truncated"] if wal else ())
-    if not truncated and any(statement.get("kind") == "truncate" for statement in commit.get("statements", ())):
-        truncated.add("a table")
-    found += [f"TRUNCATE of {table} leaves no row images in the WAL" for table in sorted(truncated)]
+    found = definitions.obstacles(commit, each.commit["tables"] if each.commit else (), wal["truncated"] if wal else ())
     if wal:
         found += [f"{table} has no full before image, as its replica identity is not FULL" for table in wal["partial"]]
         found += [why for entry in each.findings if entry["kind"] == "incomplete" for why in entry["body"]["reasons"]]
         found += ["its row images are no longer kept"] if wal["chunks"] and not each.kept else []
         return found, bool(not each.checked and each.commit and record.marking)
-    status, changed = record.status, bool(commit.get("changes"))
+    # Code that commits by itself runs outside any transaction of the proxy's, so it is neither measured nor marked.
+    code = any(statement.get("kind") in ("do", "call") for statement in commit.get("statements", ()))
+    status, changed = record.status, bool(commit.get("changes")) or code
     if not record.marking:
         return found + [NO_RECORDER] * changed, False
     if status.database not in (None, commit.get("database")):
@@ -146,6 +145,7 @@ def _obstacles(record: Record, each: Transaction, commit: Document, wal: Documen
     if not changed:
         return found, False
     doubt = "its COMMIT was never answered and may have failed, or " if commit.get("in_doubt") else ""
+    doubt += "its code made commits of its own, or " if not commit.get("changes") else ""
     return [*found, f"it has no row images: {doubt}it ran before the recorder was set up, or in a gap"], False
 
 
@@ -182,6 +182,8 @@ async def chunk(record: Record, each: Transaction, number: int) -> bytes:
 
 
 def hidden_columns(is_sensitive: IsSensitive, shape: Shape, notes: Document) -> frozenset[str]:
+    if notes.get("dropped"):  # it may have been a partition of a sensitive table
+        return frozenset(shape.columns)
     names = [Name(shape.schema, shape.name), *(Name(*parent) for parent in notes.get("parents", ()))]
     return frozenset(column for column in shape.columns if any(is_sensitive(name, column) for name in names))
 

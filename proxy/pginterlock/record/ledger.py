@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 from sqlalchemy import Connection, delete, insert, select
@@ -22,6 +22,13 @@ CHECKS_AT_ONCE = 2_000
 ORPHAN_SECONDS = 60
 
 
+class Due(NamedTuple):
+    id: str
+    xid: int | None
+    counts: list[dict[str, Any]]  # from the WAL
+    commit: dict[str, Any] | None  # the proxy's entry, or None if that never came
+
+
 class Ledger:
     """After any error, drop it and start again from what the store holds."""
 
@@ -32,6 +39,7 @@ class Ledger:
         self.chunks: list[dict[str, Any]] = []
         self.checked: list[str] = []
         self.unchecked: list[dict[str, Any]] = []
+        self._xids: dict[str | None, int] = {}  # of `images` entries that are not stored yet
         self._store = store
         self._chain = chain
         self._owner = status.owner = owner
@@ -39,6 +47,8 @@ class Ledger:
     def add(self, kind: str, body: dict[str, Any], id: str | None = None, agent: str | None = None) -> None:
         tables = sorted({count["table"] for count in body.get("counts", ())})
         self._chain.add(kind, agent, body, id, tables)
+        if kind == "images":
+            self._xids[id] = body["xid"]
 
     def mismatch(self, id: str, agent: str | None, reason: str, **body: Any) -> None:
         log.error("transaction %s does not match the WAL: %s", id, reason)
@@ -61,16 +71,20 @@ class Ledger:
 
         await self._store.run(partial(self._fenced, work=work))
 
-    async def due(self) -> list[tuple[str, list[dict[str, Any]], dict[str, Any] | None]]:
-        """Unchecked transactions, each with its WAL counts and its `commit` entry, or None if that never came."""
+    async def due(self) -> list[Due]:
+        """Unchecked transactions whose `commit` entry is stored, or overdue."""
 
-        def work(connection: Connection) -> list[tuple[str, list[dict[str, Any]], dict[str, Any] | None]]:
+        def work(connection: Connection) -> list[Due]:
             stored = connection.execute(select(unchecked).order_by(unchecked.c.id.desc()).limit(CHECKS_AT_ONCE))
             waiting = [*stored, *((each["id"], each["at"], each["counts"]) for each in self.unchecked)]
             found = record_entries.about(connection, [id for id, _, _ in waiting])
             commits = {row.id: orjson.loads(row.entry) for row in found if row.kind == "commit"}
             overdue = (time.time() - ORPHAN_SECONDS) * 1e6
-            return [(id, counts, commits.get(id)) for id, at, counts in waiting if id in commits or at < overdue]
+            xids = self._xids | {
+                row.id: orjson.loads(row.entry)["body"]["xid"] for row in found if row.kind == "images"
+            }
+            ready = [(id, counts) for id, at, counts in waiting if id in commits or at < overdue]
+            return [Due(id, xids.get(id), counts, commits.get(id)) for id, counts in ready]
 
         return await self._store.read(work)
 
@@ -92,6 +106,7 @@ class Ledger:
 
         await self._store.run(partial(self._fenced, work=work, **values))
         self._chain.saved(rows)
+        self._xids.clear()
         self.durable = self.status.position
         self.coverage, self.chunks, self.checked, self.unchecked = None, [], [], []
 

@@ -13,6 +13,11 @@ def new_id() -> str:
     return f"{time.time_ns() // 1_000_000:011x}{os.urandom(5).hex()}"
 
 
+def id_at(seconds: float) -> str:
+    """Sorts before every id made from that time on."""
+    return f"{max(0, int(seconds * 1000)):011x}"
+
+
 def _seal(secret: bytes, id: str, xid: str) -> str:
     return hashlib.blake2s(f"{id}:{xid}".encode(), key=secret, digest_size=16).hexdigest()
 

@@ -17,6 +17,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from pginterlock.record import counts, coverage, source
 from pginterlock.record.capture import Capture
 from pginterlock.record.chain import Chain
+from pginterlock.record.definitions import ROW_OPERATIONS
 from pginterlock.record.ledger import Ledger
 from pginterlock.record.status import Reach, Status
 from pginterlock.record.stream import Connect, Stream, StreamError
@@ -183,7 +184,7 @@ class Recorder:
     async def _check(self, ledger: Ledger, catalog: source.Connection) -> None:
         """Compares the WAL with what was measured, once the gates' entry is stored too."""
         due, surveyed = await ledger.due(), False
-        for id, wal, commit in due:
+        for id, xid, wal, commit in due:
             ledger.checked.append(id)
             if commit is None:
                 ledger.mismatch(id, None, "it committed, but the proxy's entry for it was never stored", counts=wal)
@@ -193,10 +194,13 @@ class Recorder:
                 ledger.mismatch(id, commit["agent"], "the WAL holds more rows than were measured", counts=excess)
             # Fewer rows are no fault, as a rolled-back savepoint stays counted, unless the table is not covered.
             short = [line for line in lines if line.measured is None or line.measured > (line.wal or 0)]
-            short = [line for line in short if line.operation in counts.ROW_OPERATIONS]
+            short = [line for line in short if line.operation in ROW_OPERATIONS]
             if short and not surveyed:
                 surveyed = True
                 await self._survey(ledger, catalog)
             reasons = {self._reach.obstacle(line.table, line.operation) for line in short}
+            if short and xid is not None:
+                late = await asyncio.to_thread(coverage.admitted_after, catalog, xid)
+                reasons |= {f"{line.table} was not yet wholly in the record" for line in short if line.table in late}
             if found := sorted(filter(None, reasons)):
                 ledger.add("incomplete", {"reasons": found}, id, commit["agent"])

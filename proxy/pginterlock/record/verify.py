@@ -66,7 +66,10 @@ class Verifier:
         self.report = Report()
         self._trusted = trusted
         self._chains: dict[str, _Chain] = {}
-        self._witnesses = {(each.chain, each.seq): each for each in witnesses}
+        self._witnesses: dict[tuple[str, int], list[Checkpoint]] = {}
+        for each in witnesses:
+            if each not in (alike := self._witnesses.setdefault((each.chain, each.seq), [])):
+                alike.append(each)
         self._lines = 0
         self._ended = False
         self._images_before = 0
@@ -123,7 +126,7 @@ class Verifier:
             chain.fault = Fault(name, seq, "altered", f"its `{column}` column differs from its content")
         else:
             chain.seq, chain.hash = seq, line["hash"]
-            if (witness := self._witnesses.get((name, seq))) and witness.hash != chain.hash:
+            if any(witness.hash != chain.hash for witness in self._witnesses.get((name, seq), ())):
                 chain.fault = Fault(name, seq, "altered", "it, or one before it, differs from the saved checkpoint")
             self._images(chain, line, entry)
 
@@ -162,7 +165,7 @@ class Verifier:
     def finish(self) -> Report:
         if not self._lines:
             raise NotAnExport("it is empty")
-        for witness in self._witnesses.values():
+        for witness in (each for alike in self._witnesses.values() for each in alike):
             chain = self._chains.setdefault(witness.chain, _Chain())
             if chain.fault:
                 continue

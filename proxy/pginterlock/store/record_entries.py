@@ -93,6 +93,15 @@ def about(connection: Connection, ids: Sequence[str]) -> list[EntryRow]:
     return sorted(found, key=lambda row: row.at)
 
 
+def orphans(connection: Connection, first_id: str, last_id: str, limit: int) -> list[str]:
+    """Transactions in that range of ids that the recorder read, and that have no `commit` entry."""
+    other = entries.alias()
+    claimed = select(other.c.id).where(other.c.id == entries.c.id, other.c.kind.concat("") == "commit").exists()
+    # Comparing an expression keeps SQLite to the index on `id`, where the one on `kind` would take quadratic time.
+    unclaimed = (entries.c.id.between(first_id, last_id), entries.c.kind.concat("") == "images", ~claimed)
+    return list(connection.scalars(select(entries.c.id).where(*unclaimed).order_by(entries.c.id).limit(limit)))
+
+
 def chain_ids(connection: Connection) -> list[str]:
     """Those with an entry or a checkpoint. Steps along each key, where DISTINCT would read all of it."""
     found = set()

@@ -7,7 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 
-from pginterlock.record import history
+from pginterlock.record import history, marker
 from pginterlock.record.history import Document, IsSensitive, Transaction
 from pginterlock.record.record import Record
 from pginterlock.record.undo.net import CannotUndo
@@ -56,7 +56,14 @@ async def by_agent(record: Record, agent: str, since: float, until: float | None
         raise CannotUndo(f"that is over {MOST_TRANSACTIONS:,} transactions. Undo a shorter time first")
     whole = await record.store.read(partial(history.gather, ids=[row.id for row in rows if row.id]))
     ordered = sorted(whole.values(), key=lambda each: each.images["body"]["position"] if each.images else 0)
-    return await asyncio.to_thread(lambda: [Chosen(each, history.summary(record, each)) for each in ordered])
+    chosen = await asyncio.to_thread(lambda: [Chosen(each, history.summary(record, each)) for each in ordered])
+    first, last = marker.id_at(since), marker.id_at(until or time.time())
+    if lost := await record.store.read(partial(record_entries.orphans, first_id=first, last_id=last, limit=20)):
+        doubt = f"the agent of {', '.join(lost)} is not known, as the proxy's entry was lost. Undo those by id"
+        if not chosen:
+            raise CannotUndo(doubt)
+        chosen[-1].summary["cautions"].append(f"left out of this undo: {doubt}")
+    return chosen
 
 
 async def hand_over(record: Record, chosen: list[Chosen], approver: str) -> None:

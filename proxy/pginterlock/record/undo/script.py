@@ -13,6 +13,8 @@ from pginterlock.record.undo.net import CannotUndo, Net, Table
 STATEMENT_BYTES = 256 * 1024
 LISTED = 50
 
+_MACHINERY = ("tables", "checks", "tangles", "restore")
+
 _SESSION = """BEGIN ISOLATION LEVEL READ COMMITTED;
 SET LOCAL client_encoding = 'UTF8';
 SET LOCAL standard_conforming_strings = on;
@@ -132,7 +134,8 @@ class Script:
     def statements(self) -> Iterator[str]:
         """Plain SQL, from BEGIN to COMMIT, in pieces that can each be sent alone."""
         yield _SESSION
-        yield "\n" + files(__package__).joinpath("engine.sql").read_text()
+        for part in _MACHINERY:
+            yield "\n" + files(__package__).joinpath(f"{part}.sql").read_text()
         self.written = 0
         for table in self._tables.values():
             yield from self._rows(table)
@@ -152,10 +155,11 @@ class Script:
         changed = [i for i in table.stored if i in table.changed and i not in table.fixed]
         lists = (", ".join(map(literal, table.names(each))) for each in (table.stored, table.key, changed))
         columns, key, updated = (f"ARRAY[{each}]::text[]" for each in lists)
+        types = ",".join(str(table.shape.types[i]) for i in table.stored)
         yield (
             f"\n-- {one_line(name)}: each row is a step's number and its values. `now` is asserted, `was` restored.\n"
             f"SELECT pg_temp.interlock_table({table.number}, {literal(plain)},\n"
-            f"    columns => {columns},\n    key => {key}, changed => {updated});\n"
+            f"    columns => {columns},\n    types => '{{{types}}}', key => {key}, changed => {updated});\n"
         )
         sides: dict[str, list[str]] = {"now": [], "was": [], "via": []}
         size = 0
