@@ -38,6 +38,17 @@ def test_a_filter_that_the_planner_misjudges_shows_its_true_count(agent, shop, p
     assert counts(proxy.ticket(shop)) == {("public.notes", "delete"): (24472, "counted")}
 
 
+def test_a_guess_that_is_too_low_is_counted_before_the_write_runs(agent, shop, proxy):
+    held(agent, transaction("UPDATE orders SET paid = true WHERE coalesce(paid, false)::text = 'false'"))
+    ticket = proxy.ticket(shop)
+    assert counts(ticket) == {("public.orders", "update"): (2000, "counted")}
+    (preview,) = ticket["evidence"]["previews"]
+    assert (preview["before"][0], preview["after"][0]) == (
+        ["1", "1", "false", "order 1"],
+        ["1", "1", "true", "order 1"],
+    )
+
+
 def test_stale_statistics_trouble_nobody(agent, shop):
     shop.run("CREATE TABLE jobs AS SELECT n, 'done' state FROM generate_series(1, 50000) n; ANALYZE jobs")
     shop.run("UPDATE jobs SET state = 'open' WHERE n > 3")

@@ -380,3 +380,10 @@ def test_an_agents_last_minutes_are_undone_together(recorded):
 def test_bad_requests_say_what_is_wrong(running, arguments, code, message):
     done = running.cli("undo", *arguments)
     assert (done.exit_code, message in done.stderr) == (code, True), done.output
+
+
+def test_going_read_only_after_a_write_does_not_keep_it_from_the_record(recorded):
+    recorded.tables("CREATE TABLE notes (id int PRIMARY KEY, body text); INSERT INTO notes VALUES (1, 'kept')")
+    before = recorded.contents()
+    recorded.undo(recorded.commit("UPDATE notes SET body = 'lost'", "SET TRANSACTION READ ONLY"))
+    assert recorded.contents() == before

@@ -58,7 +58,7 @@ class StatementHold:
         matches = tuple(match for match in admission.verdict.matches if match.action is Action.HOLD)
         tables = tuple(dict.fromkeys([*subject.tables, *(count.table for count in counts)]))
 
-        grant = await self._guard.desk.grants.covering(self._agent, tables, matches)
+        grant = await self._guard.desk.grants.covering(self._agent, tables, matches, subject, counts)
         if grant and await self._within(grant, counts, transaction):
             admission.grant = grant
             if transaction:

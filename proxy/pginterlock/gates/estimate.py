@@ -19,6 +19,8 @@ from pginterlock.radius.evidence import RowCount
 from pginterlock.radius.measure import OPERATIONS
 from pginterlock.sql.facts import Effect
 
+# In the planner's units: more than an index probe, and little enough to be worth doing twice.
+SCAN_COST = (30, 50_000)
 _LOSE_OR_ADD_ROWS = (*OPERATIONS, "truncate")
 
 
@@ -56,6 +58,14 @@ def judge_counts(
     return verdict
 
 
+def _worth_counting(estimate: Estimate) -> bool:
+    """A low guess may be wrong too. A ticket raised before the write can show its rows, and keeps none locked."""
+    if any(count.via for count in estimate.counts):
+        return True  # an average says little about one parent's children
+    filters = any(count.operation != "insert" for count in estimate.counts)
+    return filters and SCAN_COST[0] <= (estimate.cost or 0) <= SCAN_COST[1]
+
+
 class EstimateGate:
     def __init__(self, guard: Guard, agent: str, database: str, port: Port) -> None:
         self._guard = guard
@@ -85,9 +95,7 @@ class EstimateGate:
             return reach
         reach.counts, reach.cost = estimate.counts, estimate.cost
         self._judge(judged, reach)
-        # An average says little about one parent's children, and a ticket raised here can show them.
-        cascades = any(count.via for count in reach.counts)
-        if (must_count or cascades or reach.verdict.matches) and facts.effect is not Effect.READ:
+        if (must_count or reach.verdict.matches or _worth_counting(estimate)) and facts.effect is not Effect.READ:
             # A planner's guess alone must not trouble a person.
             reach.counts = await confirm(self._port, statement, bound, catalog, estimate, timeout=timeout)
             self._judge(judged, reach)

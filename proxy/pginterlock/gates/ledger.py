@@ -90,7 +90,7 @@ class Ledger:
         entries = transaction.transcript.entries
         if transaction.changes or any(entry.judged.judgement.needs is Needs.TRANSACTION for entry in entries):
             transaction.record_id = self._guard.record.new_id()
-            if self._guard.record.marking and transaction.writable:
+            if self._guard.record.marking:
                 ((xid,),) = await backend.ask(XID)
                 return self._guard.record.marker_text(transaction.record_id, int(xid) if xid else None)
         return None

@@ -65,7 +65,8 @@ def strictest(matches: Sequence[Match]) -> list[Match]:
 def radius(subject: str, counts: Sequence[RowCount]) -> str:
     """`this DELETE deletes 3 of 90 rows in public.orders`, for the largest few counts."""
     parts = []
-    for count in sorted(counts, key=lambda count: -(count.rows if count.rows is not None else float("inf")))[:4]:
+    largest = sorted(counts, key=lambda count: -(count.rows if count.rows is not None else float("inf")))[:4]
+    for count in sorted(largest, key=lambda count: count.via is not None):
         verb = _PAST.get(count.operation, "changes")
         if count.rows is None:
             whole = count.operation in ("truncate", "drop", "alter", "rewrite")
@@ -77,7 +78,9 @@ def radius(subject: str, counts: Sequence[RowCount]) -> str:
             unit = "row" if (count.total if known else count.rows) == 1 else "rows"
             filters = subject in ("UPDATE", "DELETE") and subject == count.operation.upper() and count.via is None
             verb = "matches" if filters else verb
-            parts.append(f"{verb} {about}{count.rows:,}{total} {unit} in {count.table}")
+            parts.append(
+                f"{verb} {about}{count.rows:,}{total} {unit} in {count.table}{' by foreign key' * bool(count.via)}"
+            )
     if len(counts) > 4:
         parts.append(f"reaches {len(counts) - 4} more")
     return f"this {subject} {', and '.join(parts)}. " if parts else ""

@@ -17,12 +17,12 @@ from pginterlock.files.text import FileError
 from pginterlock.gates.guard import Guard
 from pginterlock.holds.activity import Activity
 from pginterlock.holds.approvers import Approvers
+from pginterlock.holds.desk import Desk
 from pginterlock.holds.errors import HoldError
 from pginterlock.record.record import Record
 from pginterlock.server import logs, metrics
 from pginterlock.server.admin import Admin
 from pginterlock.server.clients import Clients
-from pginterlock.server.decisions import TimedDesk
 from pginterlock.server.listener import Acceptor, StartError, address_of
 from pginterlock.server.peers import Peers, Supervised
 from pginterlock.server.plan import Plan
@@ -53,7 +53,8 @@ class Worker:
     ) -> None:
         self._plan, self._peers, self._extend = plan, peers, extend
         self._listeners, self._admin, self._deliveries = listeners, admin, deliveries
-        self._metrics = metrics.Metrics(plan.access.accounts or ())
+        self._metrics = metrics.Metrics()
+        self._metrics.expect(plan.access.accounts or (), plan.policy.rules)
         self._stopping, self._hangup = asyncio.Event(), asyncio.Event()
         self._deadline = float("inf")
         self._reloaded = self._store_up = True
@@ -110,8 +111,7 @@ class Worker:
         record = Record(store, config.record)
         await record.start()
         parts.push_async_callback(record.close)
-        desk = TimedDesk(store, record, config.holds, config.notify, config.web.public_url)
-        desk.on_decision = self._metrics.decision_seconds
+        desk = Desk(store, record, config.holds, config.notify, config.web.public_url, self._metrics.decision_seconds)
         await desk.start()
         parts.push_async_callback(desk.close)
         activity = Activity(store, config.budget_window, config.retry_window)
@@ -206,6 +206,7 @@ class Worker:
             logs.configure(self._plan.config.log_level)
             self._guard.reload(self._plan.policy)
             self._clients.reload(self._plan.access)
+            self._metrics.expect(self._plan.access.accounts or (), self._plan.policy.rules)
             if ignored:
                 log.warning("these changed keys need a restart", extra={"keys": ignored})
             log.info("reloaded", extra={"rules": len(self._plan.policy.rules)})
