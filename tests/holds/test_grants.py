@@ -6,6 +6,9 @@ from pginterlock.files.duration import format_duration, parse_duration
 from pginterlock.holds.errors import Conflict, Invalid
 from pginterlock.holds.scope import includes, normal_table, split_tables
 from pginterlock.holds.settings import HoldSettings
+from pginterlock.policy.load import load_policy
+from pginterlock.radius.evidence import RowCount
+from pginterlock.sql.statements import analyze
 from pginterlock.store import tables
 from tests.support.desks import DBA, MANY_ROWS, NEEDS_DBA, NEEDS_TWO, ONCALL, SECOND, sqlite_only
 
@@ -100,8 +103,36 @@ def test_lengths_of_time():
     ]
     assert [format_duration(seconds) for seconds in (-1, 59.6, 3605, 7500)] == ["0s", "1m", "1h", "2h 5m"]
     assert [HoldSettings(approval_ttl=given).approval_ttl for given in (90, "90", "1.5m")] == [90] * 3
-    with pytest.raises(ValueError, match="like 90s, 15m"):
+    with pytest.raises(ValueError, match="expected a length of time"):
         HoldSettings(approval_ttl=True)
     for text in ("15", "", "-5m", "5ms", "1 month", "m"):
         with pytest.raises(ValueError, match="like 90s, 15m"):
             parse_duration(text)
+
+
+@sqlite_only
+async def test_a_limit_does_not_cover_what_it_cannot_measure(site):
+    grants, policy = (await site.desk()).grants, load_policy(["default"])
+    await grants.create("open", ONCALL, 60)
+    await grants.create("tables", ONCALL, 60, tables=["orders"])
+    await grants.create("rows", ONCALL, 60, rows=100)
+    for sql, operation, limited in [
+        ("DELETE FROM orders", "delete", {"tables", "rows"}),
+        ("TRUNCATE orders", "truncate", {"tables", "rows"}),
+        ("DROP TABLE orders", "drop", {"tables", "rows"}),
+        ("ALTER TABLE orders RENAME TO old", None, {"tables", "rows"}),
+        ("ALTER TABLE orders DROP COLUMN note", "alter", {"tables"}),
+        ("ALTER TABLE orders ALTER note TYPE int USING 0", "rewrite", {"tables"}),
+        ("DROP OWNED BY CURRENT_USER", None, set()),
+        ("DROP DOMAIN amount CASCADE", None, set()),
+        ("DROP DATABASE shop", None, set()),
+        ("DO $$ BEGIN PERFORM 1 FROM orders; EXECUTE 'TABLE users'; END $$", None, {"rows"}),
+        ("SELECT setval('invoice_numbers', 1) FROM orders", None, {"rows"}),
+        ("SELECT set_config('session_replication_role', 'replica', false) FROM orders", None, {"rows"}),
+        ("CREATE FUNCTION f() RETURNS int BEGIN ATOMIC SELECT id FROM orders; END", None, {"rows"}),
+    ]:
+        subject = policy.describe(*analyze(sql), None)
+        counts = [RowCount("public.orders", operation, 50, "counted")] if operation else []
+        asked = (subject.tables, [MANY_ROWS], subject, counts)
+        covered = {agent for agent in ("open", "tables", "rows") if await grants.covering(agent, *asked)}
+        assert covered == {"open", *limited}, sql

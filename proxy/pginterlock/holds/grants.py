@@ -16,7 +16,9 @@ from pginterlock.holds.lookup import NOW
 from pginterlock.holds.quorum import Approval, Approver, unmet
 from pginterlock.holds.scope import includes, normal_table
 from pginterlock.holds.settings import HoldSettings
+from pginterlock.policy.subject import Subject
 from pginterlock.policy.verdict import Match
+from pginterlock.radius.evidence import RowCount
 from pginterlock.store.dialect import serialize
 from pginterlock.store.store import Store
 from pginterlock.store.tables import grants
@@ -24,6 +26,9 @@ from pginterlock.store.tables import grants
 MOST_ROWS = 10**15
 LISTED = 1_000
 _LIVE = grants.c.revoked_at.is_(None) & (grants.c.expires_at > NOW)
+# What these do has nothing to do with the tables that their statement names.
+_TABLELESS_HAZARDS = frozenset({"dynamic_sql", "foreign_language", "lasting_function", "triggers_off"})
+_TABLELESS_OBJECTS = frozenset({"function", "procedure", "routine"})
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +63,19 @@ class Grant:
         if self.tables is None:
             return True
         return bool(tables) and all(any(includes(pattern, table) for pattern in self.tables) for table in tables)
+
+    def bounds(self, subject: Subject, counts: Sequence[RowCount]) -> bool:
+        """Whether the grant's limits can be held against all that the statement does."""
+        tableless = _TABLELESS_HAZARDS.intersection(subject.hazards) or _TABLELESS_OBJECTS.intersection(subject.objects)
+        if self.tables is not None and tableless:
+            return False
+        if self.rows is None:
+            return True
+        # Rows are charged when they change one by one, or go with their table. No other loss has a size.
+        if "rewrites" in subject.harms and "alter_type" in subject.actions:
+            return False
+        operations = {count.operation for count in counts}
+        return "loses_data" not in subject.harms or (bool(operations) and operations <= {"truncate", "drop"})
 
 
 def _where(connection: Connection, *conditions: ColumnElement[bool]) -> list[Grant]:
@@ -96,10 +114,21 @@ class Grants:
         self._journal = journal
         self._settings = settings
 
-    async def covering(self, agent: str, tables: Sequence[str], matches: Sequence[Match] = ()) -> Grant | None:
-        """Pass the verdict's `matches`: without them, a rule that needs a group or two approvers goes unchecked."""
+    async def covering(
+        self,
+        agent: str,
+        tables: Sequence[str],
+        matches: Sequence[Match] = (),
+        subject: Subject | None = None,
+        counts: Sequence[RowCount] = (),
+    ) -> Grant | None:
+        """Pass the verdict's `matches`: without them, a rule that needs a group or two approvers goes unchecked.
+
+        For a statement that has yet to run, pass its `subject` and `counts` too.
+        """
         live = await self._store.read(lambda connection: _where(connection, grants.c.agent == agent, _LIVE))
         fitting = [grant for grant in live if grant.covers(tables, matches)]
+        fitting = [grant for grant in fitting if subject is None or grant.bounds(subject, counts)]
         return max(fitting, key=lambda grant: (grant.rows is None, grant.rows_left or 0), default=None)
 
     async def charge(self, grant: Grant, rows: int | None) -> bool:
