@@ -4,7 +4,7 @@ import re
 import pytest
 from sqlalchemy import insert, select
 
-from pginterlock.holds.desk import TooManyTickets
+from pginterlock.holds.desk import Desk, TooManyTickets
 from pginterlock.holds.errors import Conflict, Forbidden, Invalid, NotFound
 from pginterlock.holds.quorum import Approver, Need
 from pginterlock.holds.ticket import Binding, Search
@@ -200,3 +200,18 @@ async def test_filters_and_pages_among_ten_thousand_tickets(site):
         seen += [each.id for each in page]
     assert seen == [f"N{n}" for n in reversed(range(7, 10_000, 40))]
     assert (len(wanted.sql), len((await desk.get(wanted.id)).sql)) == (4_000, 5_000)
+
+
+@sqlite_only
+async def test_a_tickets_wait_is_reported_once_when_it_is_decided(site):
+    waits = []
+    await site.desk()
+    desk = Desk(site.last, site.record, on_decision=waits.append)
+    ticket = await desk.open(draft(matches=(NEEDS_TWO,)))
+    await desk.approve(ticket.id, ONCALL)
+    assert waits == []
+    approved = await desk.approve(ticket.id, SECOND)
+    await desk.reject(ticket.id, ONCALL, "Taken back.")
+    rejected = await desk.reject((await desk.open(draft("other"))).id, ONCALL, "No.")
+    await desk.close()
+    assert waits == [each.decided_at - each.created_at for each in (approved, rejected)]

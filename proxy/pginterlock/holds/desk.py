@@ -34,7 +34,10 @@ PRUNE_SECONDS = 600.0
 
 
 class Desk:
-    """Every method that awaits may raise StoreError. `public_url` is where notifications link to."""
+    """Every method that awaits may raise StoreError. `public_url` is where notifications link to.
+
+    `on_decision` is given the seconds that each ticket waited, in the one process where it is decided.
+    """
 
     def __init__(
         self,
@@ -43,9 +46,11 @@ class Desk:
         settings: HoldSettings | None = None,
         notify: Sequence[NotifyTarget] = (),
         public_url: str | None = None,
+        on_decision: Callable[[float], None] = lambda seconds: None,
     ) -> None:
         self.settings = settings or HoldSettings()
         self._store = store
+        self._on_decision = on_decision
         self._journal = Journal(record)
         self.grants = Grants(store, self._journal, self.settings)
         self.tally = Tally(store)
@@ -204,6 +209,8 @@ class Desk:
                     self._journal.append("ticket", change.ticket.agent, _entry(change), tables=change.ticket.tables)
                     self.notifier.send(change.event, change.ticket)
                     self._room.tell(change.ticket)
+                if change.waited is not None:
+                    self._on_decision(change.waited)
             if any(change.event for change in changes):
                 await self._journal.flush()
             return changes

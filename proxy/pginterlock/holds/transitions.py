@@ -32,6 +32,7 @@ class Change:
     event: str | None  # None: the ticket was left as it is
     ticket: Ticket
     by: str | None = None
+    waited: float | None = None  # seconds, if this change is the ticket's first decision
 
 
 def _locked(connection: Connection, ticket_id: str) -> Ticket:
@@ -118,7 +119,7 @@ def approve(connection: Connection, ticket_id: str, by: Approver, fresh_values: 
         decided_by=", ".join(each.approver for each in approvals),
         expires_at=now + ttl,
     )
-    return Change("approved", approved, by.name)
+    return Change("approved", approved, by.name, max(0.0, now - ticket.created_at))
 
 
 def reject(connection: Connection, ticket_id: str, by: Approver, reason: str, ttl: float) -> Change:
@@ -132,7 +133,8 @@ def reject(connection: Connection, ticket_id: str, by: Approver, reason: str, tt
         raise _too_late(ticket)
     now = time.time()
     values = {"state": "rejected", "reason": reason, "decided_at": now, "decided_by": by.name, "expires_at": now + ttl}
-    return Change("rejected", _set(connection, ticket, **values), by.name)
+    waited = max(0.0, now - ticket.created_at) if ticket.state == "pending" else None
+    return Change("rejected", _set(connection, ticket, **values), by.name, waited)
 
 
 def spend(connection: Connection, held: Ticket) -> Change:
