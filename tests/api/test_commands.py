@@ -213,3 +213,11 @@ print(*sys.modules, file=sys.stderr)
         # Such a Typer loads it to parse any argument. Our own models must still stay out.
         heavy = heavy - {"pydantic"} | {"pginterlock.holds.settings", "pginterlock.files.document"}
     assert (done.returncode, heavy & set(done.stderr.split())) == (0, set())
+
+
+def test_show_promises_no_undo_without_rows_and_says_what_an_approval_does_not_bind(admin):
+    evidence = Evidence(transaction=[Step("DELETE FROM notes WHERE id = 1")])
+    shown = admin.cli("show", admin.hold(sql="GRANT ALL ON orders TO public", evidence=evidence)).stdout
+    assert "covers rows only" in shown and "available" not in shown
+    assert "Transaction so far (not bound by the approval" in shown
+    assert "not bound" not in admin.cli("show", admin.hold(gate="measure", evidence=evidence)).stdout

@@ -154,3 +154,25 @@ class TestWithDatabase:
         assert result.exit_code == 2
         assert "cannot use the database" in result.stderr
         assert "hunter2" not in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("sql", "uncounted"),
+    [
+        ("DO $$ BEGIN DELETE FROM t WHERE id > 0; END $$", True),
+        ("CALL tidy()", True),
+        ("SELECT tidy()", True),
+        ("SELECT app.tidy(id) FROM t", True),
+        ("SELECT count(*) FROM t", False),
+        ("SELECT pg_backend_pid()", False),
+    ],
+)
+def test_code_is_allowed_with_a_note_that_its_rows_are_not_counted(sql, uncounted):
+    result = run("-c", sql)
+    assert (result.exit_code, "known only at COMMIT" in result.stdout) == (0, uncounted)
+
+
+def test_the_database_tells_which_functions_may_write(db):
+    db.run("CREATE TABLE t (id int); CREATE FUNCTION tidy() RETURNS int LANGUAGE sql AS 'DELETE FROM t RETURNING 1'")
+    result = run("-c", "SELECT tidy() FROM t; SELECT random()", "--json", "--dsn", db.dsn)
+    assert [each["uncounted"] for each in json.loads(result.stdout)["statements"]] == [True, False]

@@ -273,3 +273,11 @@ def test_the_checker_follows_a_reload_and_outlives_a_script_that_is_too_slow(ser
         patch.setattr(checker_process, "PATIENCE", 0.01)
         assert admin.submit("/check", sql="SELECT 2").status_code == 503
     assert "SELECT 1 deny: no-intern Ask first." in words(admin.submit("/check", sql="SELECT 1", agent="intern"))
+
+
+def test_only_a_ticket_raised_at_commit_binds_its_transaction(served, admin):
+    evidence = Evidence(transaction=[Step("DELETE FROM notes WHERE id = 1", 2)])
+    for gate, bound in (("text", False), ("measure", True)):
+        shown = admin.read(f"/tickets/{served.hold(gate=gate, evidence=evidence)}")
+        assert "The transaction so far" in shown
+        assert ("not bound by the approval" not in shown) == bound

@@ -81,6 +81,8 @@ def _print(findings: list[Finding]) -> None:
             notes.append(f"{count['operation']} {count['table']}: {rows}{via}{why}")
         if finding.masked:
             notes.append("sensitive columns come back masked")
+        if finding.uncounted:
+            notes.append("any rows that its code changes are known only at COMMIT, and may be held there")
         if note := finding.details.get("note"):
             notes.append(note)
         for note in notes:

@@ -80,7 +80,7 @@ class _Checker:
         changes = [
             Change(count.table, count.operation, count.rows) for count in counts if count.operation in OPERATIONS
         ]
-        finding = script.judge(statement, subject, changes or script.plain_inserts(facts), estimate.cost)
+        finding = script.judge(statement, subject, changes or script.plain_inserts(facts), estimate.cost, catalog)
         finding.details = {"counts": [asdict(count) for count in counts], "cost": estimate.cost}
         if estimate.error and (script.changed_schema or estimate.error.sqlstate == _NO_SUCH_PARAMETER):
             finding.details["note"] = f"not counted: {estimate.error}"

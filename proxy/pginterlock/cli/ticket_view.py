@@ -47,6 +47,7 @@ def inbox(tickets: list[Document], width: int) -> Table:
 def page(ticket: Document, width: int, full: bool) -> Group:
     evidence = ticket["evidence"]
     whole = "Transaction, held at COMMIT" if ticket["gate"] == "measure" else "Statement"
+    unbound = "" if ticket["gate"] == "measure" else " (not bound by the approval: on a retry it may differ)"
     sections: dict[str, list[RenderableType]] = {
         "Why it is held": [_match(match) for match in ticket["matches"]],
         whole: [_sql(ticket["sql"], full), *_values(evidence["values"], full)],
@@ -54,7 +55,7 @@ def page(ticket: Document, width: int, full: bool) -> Group:
         "Rows": [_preview(preview, width, full) for preview in evidence["previews"]],
         "Locks": [_lock(lock) for lock in evidence["locks"]],
         "Premises": [_premise(premise) for premise in evidence["premises"]],
-        "Transaction so far": _steps(evidence["transaction"], full),
+        f"Transaction so far{unbound}": _steps(evidence["transaction"], full),
         "Earlier, from this agent": _steps(evidence["earlier"], full),
         "The agent's claim (its own comment, not checked)": [
             _sql(purpose, full) for purpose in [evidence["purpose"]] if purpose
@@ -85,10 +86,17 @@ def _heading(ticket: Document) -> RenderableType:
         facts.add_row("Left free", plain(", ".join(ticket["fresh_values"])))
     if ticket["transaction"]:
         facts.add_row("Transaction", plain(ticket["transaction"]))
-    obstacle = ticket["evidence"]["undo"]
-    facts.add_row("Undo", f"not available: {plain(obstacle)}" if obstacle else "available after the commit")
+    facts.add_row("Undo", _undo(ticket["evidence"]))
     state = Text(plain(standing(ticket)), _STATE_STYLES.get(ticket["state"], "dim"))
     return Group(Text.assemble((f"Ticket {ticket['id']}", "bold"), "  ", state), facts)
+
+
+def _undo(evidence: Document) -> str:
+    if evidence["undo"]:
+        return f"not available: {plain(evidence['undo'])}"
+    if not evidence["counts"]:
+        return "covers rows only: none were counted, and nothing else can be undone"
+    return "available after the commit"
 
 
 def _match(match: Document) -> Text:

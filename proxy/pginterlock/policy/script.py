@@ -26,6 +26,7 @@ class Finding:
     verdict: Verdict = ALLOW
     tables: tuple[str, ...] = ()
     masked: bool = False  # some of its result columns come back masked
+    uncounted: bool = False  # it runs code, whose changes only the proxy sees, at COMMIT
     details: dict[str, Any] = field(default_factory=dict)  # what a database adds
 
     @property
@@ -42,6 +43,7 @@ class Finding:
             "line": self.line,
             "tables": list(self.tables),
             "masked": self.masked,
+            "uncounted": self.uncounted,
             "matches": [{"rule": m.rule, "action": m.action.value, "message": m.message} for m in matches],
             **self.details,
         }
@@ -116,6 +118,7 @@ class Script:
         subject: Subject,
         changes: Sequence[Change] = (),
         cost: float | None = None,
+        catalog: Catalog | None = None,
     ) -> Finding:
         """All three gates, with `changes` standing for what the statement would be found to have done."""
         verdict = self._policy.judge_text(self._agent, self._database, subject)
@@ -129,6 +132,7 @@ class Script:
         self._offset = max(self._offset, statement.offset)
         finding = Finding(statement.text, self._line, verdict, subject.tables, subject.masks is not None)
         finding.line += finding.sql.count("\n") - finding.code.count("\n")
+        finding.uncounted = verdict.action is not Action.DENY and _runs_code(subject, catalog)
         return finding
 
     def _measure(self, changes: Sequence[Change]) -> Verdict:
@@ -188,6 +192,18 @@ class Script:
         self.guess = replace(self.guess, **changes)
         if lasting:
             self._at_commit = replace(self._at_commit, **changes)
+
+
+def _runs_code(subject: Subject, catalog: Catalog | None) -> bool:
+    if subject.effect == Effect.CODE:
+        return True
+    if subject.effect not in (Effect.READ, Effect.WRITE):
+        return False
+    if catalog is not None:
+        return any(function.volatile and function.user_defined for function in catalog.functions.values())
+    # Text does not say which functions are the user's. Those with a schema are, and so, often, is one called alone.
+    own = [name for _, name in subject.functions if not name.startswith(("pg_catalog.", "*.pg_"))]
+    return any(not name.startswith("*.") or not subject.tables for name in own)
 
 
 def judge_changes(
