@@ -60,3 +60,20 @@ def test_clients_that_never_finish_a_request_are_pushed_out(monkeypatch, sent):
         return answer.status_code
 
     assert uvloop.run(visit()) == 200
+
+
+def test_an_idle_tls_connection_does_not_make_the_shutdown_an_error(tmp_path, caplog):
+    tls = certificate(tmp_path)
+    access = load_plan(None, {"upstream": "host=127.0.0.1 port=1", "rules": (), "tls": tls}).access
+
+    async def visit():
+        listeners, port = bind("admin", "127.0.0.1:0"), admin.Admin(app, lambda: access, None)
+        number, trust = address_of(listeners).port, ssl.create_default_context(cafile=tls["cert"])
+        trust.check_hostname = False
+        await port.start(listeners)
+        with httpx.Client(verify=trust, timeout=30) as idle:
+            await asyncio.to_thread(idle.get, f"https://127.0.0.1:{number}/")
+            await port.close()
+
+    uvloop.run(visit())
+    assert [each.getMessage() for each in caplog.records if each.levelname == "ERROR"] == []

@@ -62,6 +62,11 @@ class Admin:
     async def close(self) -> None:
         self._acceptor.close()
         self._server.should_exit = True
+        while not (await asyncio.wait([self._serving], timeout=0.25))[0]:
+            # Closing TLS waits for the peer's goodbye, which an idle client never sends.
+            for protocol in list(self._server.server_state.connections):
+                if protocol.transport.is_closing():
+                    protocol.transport.abort()
         await self._serving
 
     def _take(self, connection: socket.socket) -> None:
