@@ -281,3 +281,9 @@ def test_only_a_ticket_raised_at_commit_binds_its_transaction(served, admin):
         shown = admin.read(f"/tickets/{served.hold(gate=gate, evidence=evidence)}")
         assert "The transaction so far" in shown
         assert ("not bound by the approval" not in shown) == bound
+
+
+def test_the_headline_of_a_dropped_column_says_so(served, admin):
+    for basis, headline in (("counted", "Drops columns from orders"), ("measured", "Alters orders")):
+        evidence = Evidence([RowCount("public.orders", "alter", 300, basis)])
+        assert headline in admin.read(f"/tickets/{served.hold(evidence=evidence)}")

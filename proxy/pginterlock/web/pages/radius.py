@@ -76,6 +76,9 @@ def headline(ticket: dict[str, Any]) -> str:
     for operation in dict.fromkeys([*_VERBS, *(each["operation"] for each in counts)]):
         if same := [each for each in counts if each["operation"] == operation]:
             verb, where = _VERBS.get(operation, "changes"), _tables([each["table"] for each in same])
+            # Beforehand, only DROP COLUMN is counted as "alter". At COMMIT it is any DDL that code ran.
+            if operation == "alter" and all(each["basis"] != "measured" for each in same):
+                verb = "drops columns from"
             by_row = operation in ("insert", "update", "delete")
             phrases.append(f"{verb} {_rows(same)} in {where}" if by_row else f"{verb} {where}")
     if not phrases:
