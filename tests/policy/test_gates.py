@@ -97,6 +97,11 @@ class TestExceptions:
             verdict = policy.judge_estimate("a", "d", subject, rows=500, cost=None, kind="delete", tables=(table,))
             assert ids(verdict) == expected
 
+    def test_one_for_some_tables_does_not_follow_cascade_to_others(self, policy_of):
+        policy = policy_of("exceptions: [{rule: data-loss, tables: [staging.*]}]", "default")
+        for sql in ("TRUNCATE staging.a", "DROP TABLE staging.a", "ALTER TABLE staging.a DROP COLUMN n"):
+            assert (matched(policy, sql), matched(policy, f"{sql} CASCADE")) == ([], ["data-loss"])
+
     def test_one_lapses_at_the_end_of_its_day_though_its_verdict_is_cached(self, policy_of):
         now = [datetime(2030, 1, 31, 23, 59, tzinfo=UTC).timestamp()]
         policy = policy_of("exceptions: [{rule: no-where, until: 2030-01-31}]", "default", clock=lambda: now[0])

@@ -70,6 +70,7 @@ def describe(
         harms=_words(harms),
         hazards=_words(found),
         sensitive_tables=tuple(dict.fromkeys(table.spellings for table in touch.tables)),
+        cascades=any(write.cascade for write in writes) or any(one.cascade for one in alterations),
         irreversible=is_irreversible(facts, functions, found),
         masks=touch.masks,
     )

@@ -46,6 +46,8 @@ _COMMIT: frozenset[Gate] = frozenset({"measure"})
 
 # Not for rules: the sensitive tables behind `stmt.sensitive`.
 SENSITIVE_TABLES = "sensitive tables"
+# Nor this: `stmt.targets` for an exception. CASCADE reaches tables that the text does not name, so then there are none.
+BOUNDED_TARGETS = "bounded targets"
 
 FIELDS = {
     "agent": Field("string", _ALL),
@@ -53,19 +55,19 @@ FIELDS = {
     "stmt.kind": Field("word", _ALL, KINDS),
     "stmt.tables": Field("names", _ALL),
     "stmt.effect": Field("word", _STATEMENT, tuple(Effect)),
-    "stmt.targets": Field("names", _STATEMENT, tables="stmt.targets"),
-    "stmt.operations": Field("words", _STATEMENT, OPERATIONS, "stmt.targets"),
+    "stmt.targets": Field("names", _STATEMENT, tables=BOUNDED_TARGETS),
+    "stmt.operations": Field("words", _STATEMENT, OPERATIONS, BOUNDED_TARGETS),
     "stmt.functions": Field("names", _STATEMENT),
     "stmt.settings": Field("words", _STATEMENT),
-    "stmt.unfiltered": Field("bool", _STATEMENT, tables="stmt.targets"),
-    "stmt.touch_only": Field("bool", _STATEMENT, tables="stmt.targets"),
+    "stmt.unfiltered": Field("bool", _STATEMENT, tables=BOUNDED_TARGETS),
+    "stmt.touch_only": Field("bool", _STATEMENT, tables=BOUNDED_TARGETS),
     "stmt.sensitive": Field("bool", _STATEMENT, tables=SENSITIVE_TABLES),
     "stmt.temporary": Field("bool", _STATEMENT),
     "stmt.locks_rows": Field("bool", _STATEMENT),
     "stmt.explain_analyze": Field("bool", _STATEMENT),
-    "stmt.actions": Field("words", _STATEMENT, tables="stmt.targets"),
-    "stmt.objects": Field("words", _STATEMENT, tables="stmt.targets"),
-    "stmt.harms": Field("words", _STATEMENT, HARMS, "stmt.targets"),
+    "stmt.actions": Field("words", _STATEMENT, tables=BOUNDED_TARGETS),
+    "stmt.objects": Field("words", _STATEMENT, tables=BOUNDED_TARGETS),
+    "stmt.harms": Field("words", _STATEMENT, HARMS, BOUNDED_TARGETS),
     "stmt.hazards": Field("words", _STATEMENT, HAZARDS),
     "cost": Field("double", frozenset({"estimate"})),
     "rows": Field("int", _COUNTED),

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from pginterlock.policy.fields import SENSITIVE_TABLES, Spellings, Values
+from pginterlock.policy.fields import BOUNDED_TARGETS, SENSITIVE_TABLES, Spellings, Values
 
 
 class Change(NamedTuple):
@@ -33,6 +33,7 @@ class Subject:
     harms: tuple[str, ...] = ()
     hazards: tuple[str, ...] = ()
     sensitive_tables: tuple[Spellings, ...] = ()  # touched in a way that no mask covers
+    cascades: bool = False  # TRUNCATE or DROP with CASCADE
     irreversible: bool = False  # a rollback does not take its effect back
     masks: tuple[str | None, ...] | None = None  # per result column: None passes, "text" is MASK, "null" is NULL
 
@@ -61,4 +62,5 @@ class Subject:
             "stmt.harms": self.harms,
             "stmt.hazards": self.hazards,
             SENSITIVE_TABLES: self.sensitive_tables,
+            BOUNDED_TARGETS: () if self.cascades else self.targets,
         }
