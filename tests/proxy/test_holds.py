@@ -332,3 +332,27 @@ def test_a_whole_table_is_recounted_after_the_wait(patient, shop, sql):
         patient.post(f"tickets/{patient.ticket(shop)['id']}/reject", reason="it has grown")
         waiting.result()
     assert shop.value("SELECT count(n) FROM drafts") == 300_001
+
+
+def test_a_grant_on_a_table_does_not_cover_whatever_mentions_it(agent, shop, proxy):
+    shop.run("CREATE SEQUENCE numbers")
+    proxy.post("grants", agent=shop.name, seconds=60, tables=["orders"])
+    held(agent, "SELECT setval('numbers', 9) FROM orders")
+    assert shop.value("SELECT nextval('numbers')") == 1
+
+
+def test_a_rollback_gives_each_grant_its_own_rows_back(agent, shop, proxy):
+    shop.run("CREATE TABLE drafts AS SELECT generate_series(1, 300)")
+    for table, rows in (("drafts", 300), ("orders", 2000)):
+        proxy.post("grants", agent=shop.name, seconds=60, tables=[table], rows=rows)
+    agent.execute("BEGIN; TRUNCATE drafts; TRUNCATE orders; ROLLBACK")
+    agent.execute(transaction("TRUNCATE drafts", "TRUNCATE orders"))
+    assert shop.value(LEFT) == 0
+
+
+def test_revoking_a_grant_stops_ddl_that_has_not_committed(agent, shop, proxy):
+    grant = proxy.post("grants", agent=shop.name, seconds=60)
+    agent.execute("BEGIN; DROP TABLE orders")
+    assert proxy.cli("grant", "--revoke", grant["id"]).returncode == 0
+    assert "rule data-loss" in held(agent, "COMMIT")
+    assert shop.value(LEFT) == 2000

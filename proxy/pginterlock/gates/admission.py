@@ -113,8 +113,8 @@ class StatementHold:
             return False
         if whole and not await self._guard.desk.grants.charge(grant, whole):
             return False
-        if transaction:
-            transaction.grant_charged += whole
+        if transaction and whole:
+            transaction.grants_charged.append((grant, whole))
         return True
 
     async def _describe(self, admission: Admission, transaction: Transaction | None) -> tuple[str, Evidence]:

@@ -115,9 +115,8 @@ class Ledger:
         """Call only for a rollback that the proxy saw. It may be called again for the same transaction."""
         try:
             await self.refund_budget(transaction)
-            if transaction.grant and transaction.grant_charged:
-                rows, transaction.grant_charged = transaction.grant_charged, 0
-                await self._guard.desk.grants.refund(transaction.grant, rows)
+            while transaction.grants_charged:
+                await self._guard.desk.grants.refund(*transaction.grants_charged.pop())
         except StoreError as error:
             log.warning("could not refund a rolled-back transaction's rows: %s", error)
         while transaction.spent:

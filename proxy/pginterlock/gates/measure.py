@@ -16,9 +16,10 @@ from pginterlock.gates.transaction import Spent, Transaction
 from pginterlock.gates.transcript import script
 from pginterlock.policy.subject import Change
 from pginterlock.policy.verdict import Action, Verdict
+from pginterlock.radius.backend import Row
 from pginterlock.radius.describe import with_totals
 from pginterlock.radius.evidence import Evidence, RowCount, Step
-from pginterlock.radius.measure import CHANGES, FIRE_DEFERRED, XID, Key, Measurement, measured
+from pginterlock.radius.measure import CHANGES, FIRE_DEFERRED, XID, Key, Measurement, measured, read
 from pginterlock.sql.shape import purpose
 from pginterlock.store.store import StoreError
 
@@ -38,6 +39,7 @@ class MeasureGate:
         self._text = text
         self._hold = hold
         self._ledger = ledger
+        self._view = guard.memory.view(("tables", text.cluster, database))
 
     async def clear(self, transaction: Transaction, *, may_write: bool) -> None:
         """Return once the transaction may commit. `may_write` is False for one wrapped only as a courtesy."""
@@ -47,7 +49,7 @@ class MeasureGate:
             raise refusal.Refusal(refusal.DENIED, reason, "Declare the cursor without WITH HOLD, or close it first.")
         counts, uncovered, found = await self._measure(transaction)
         transaction.changes = {(count.table, count.operation): count.rows for count in counts}
-        if not counts:
+        if not counts and not transaction.grant:  # a grant may have been revoked since its DDL ran
             return
         if enforcing and not may_write:
             self._refuse_users_rows(transaction, counts, found)
@@ -65,7 +67,8 @@ class MeasureGate:
     async def _measure(self, transaction: Transaction) -> tuple[list[RowCount], dict[Key, int], Measurement]:
         """Every change, the counted rows that no approval covers, and the reading behind both."""
         await transaction.schema.turn(self._port, judged=False)
-        found = Measurement.read((await self._port.ask_all(FIRE_DEFERRED, CHANGES))[1])
+        _, (changes,) = await self._port.ask_all(FIRE_DEFERRED, CHANGES)
+        found = self._view.measurements.get(changes) or await self._read(changes)
         created: frozenset[int] = frozenset()
         if found.catalogs:
             await transaction.schema.read(self._port, found.catalogs)
@@ -77,6 +80,16 @@ class MeasureGate:
             counts.append(RowCount("(any table)", "update", None, "measured", note=_BLIND))
         uncovered = found.totals(created, transaction.covered) if created or transaction.covered else found.all_totals
         return counts, uncovered, found
+
+    async def _read(self, changes: Row) -> Measurement:
+        memory, view = self._guard.memory, self._view
+        generation = memory.generation
+        found, learned = await read(self._port, changes, view.tables)
+        for oid, table in learned.items():
+            memory.keep(view.tables, oid, table, generation)
+        if not found.catalogs and len(found.tables) <= 16 and found.tables.keys() <= view.tables.keys():
+            memory.keep(view.measurements, changes, found, generation)
+        return found
 
     def _refuse_users_rows(self, transaction: Transaction, counts: list[RowCount], found: Measurement) -> None:
         spared = {str(c.table) for c in found.tables.values() if self._guard.policy.is_bookkeeping(c.table)}
@@ -146,7 +159,7 @@ class MeasureGate:
             rows = None if any(count.rows is None for count in counts) else sum(count.rows or 0 for count in counts)
             if await grants.charge(grant, rows):
                 transaction.grant = grant
-                transaction.grant_charged += rows or 0
+                transaction.grants_charged.append((grant, rows or 0))
                 return
         question = Question(
             gate="measure",

@@ -1,6 +1,7 @@
 """What a process remembers between statements. Every part is bounded, and all that depends on the catalog expires."""
 
 import asyncio
+import math
 import time
 import weakref
 from collections.abc import Hashable
@@ -9,6 +10,8 @@ from typing import TypeVar
 from pginterlock.gates.judged import LARGE_TEXT, Judgement
 from pginterlock.gates.parsers import Parsers
 from pginterlock.gates.settings import Settings
+from pginterlock.radius.backend import Row
+from pginterlock.radius.measure import Measurement, Tables
 from pginterlock.sql.catalog import Catalog
 from pginterlock.sql.facts import Statement
 from pginterlock.sql.statements import analyze
@@ -27,17 +30,21 @@ _V = TypeVar("_V")
 class View:
     """What is known for one agent, database and Scope."""
 
-    __slots__ = ("__weakref__", "catalogs", "judgements", "known")
+    __slots__ = ("__weakref__", "catalogs", "judgements", "known", "measurements", "tables")
 
     def __init__(self) -> None:
         self.known: dict[bytes, Known] = {}  # by text, and by a zero byte and the text's key
         self.judgements: dict[Hashable, Judgement] = {}
         self.catalogs: dict[Hashable, Catalog] = {}
+        self.tables: Tables = {}
+        self.measurements: dict[Row, Measurement] = {}
 
     def clear(self) -> None:
         self.known.clear()
         self.judgements.clear()
         self.catalogs.clear()
+        self.tables.clear()
+        self.measurements.clear()
 
 
 class Memory:
@@ -47,6 +54,7 @@ class Memory:
         self._shared: dict[Hashable, View] = {}
         self._views: weakref.WeakSet[View] = weakref.WeakSet()
         self._timer: asyncio.TimerHandle | None = None
+        self._ends = 0.0
         self._parsers = Parsers()
         self.logins: dict[Hashable, tuple[str, bool]] = {}
         self.generation = 0  # an answer that was asked for in an earlier generation must not be kept
@@ -70,10 +78,13 @@ class Memory:
         if len(cache) >= ENTRIES:
             cache.clear()
         cache[key] = value
-        if self._timer is None:
-            # One timer empties everything, so that a cached read need not look at the clock.
-            life = self._settings.catalog_ttl if until is None else min(self._settings.catalog_ttl, until - time.time())
-            self._timer = asyncio.get_running_loop().call_later(max(life, 0), self.forget)
+        # One timer empties everything, so that a cached read need not look at the clock.
+        now = time.time()
+        ends = min(now + self._settings.catalog_ttl, until or math.inf)
+        if self._timer is None or ends < self._ends:
+            if self._timer:
+                self._timer.cancel()
+            self._timer, self._ends = asyncio.get_running_loop().call_later(max(ends - now, 0), self.forget), ends
 
     def forget(self) -> None:
         self.generation += 1

@@ -47,7 +47,7 @@ class TextGate:
         self._memory = guard.memory
         self._agent = agent
         self._database = database
-        self._cluster = cluster
+        self.cluster = cluster
         self._port = port
         self._nameless = self._memory.view((agent, database))
         self._view: View | None = None
@@ -91,7 +91,7 @@ class TextGate:
     async def _resolved_view(self) -> View:
         scope = await self.scope()
         alone = self._private or scope.temporary
-        self._view = self._memory.view(None if alone else (self._agent, self._cluster, self._database, scope))
+        self._view = self._memory.view(None if alone else (self._agent, self.cluster, self._database, scope))
         self.known = self._view.known
         return self._view
 

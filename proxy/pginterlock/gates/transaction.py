@@ -44,7 +44,7 @@ class Transaction:
 
     # Taken ahead of COMMIT, and given back if it does not happen.
     budget_charged: int = 0
-    grant_charged: int = 0
+    grants_charged: list[tuple[Grant, int]] = field(default_factory=list)
 
     # Set by Measure, for the record.
     changes: dict[Key, int | None] = field(default_factory=dict)

@@ -4,13 +4,15 @@ Every write takes a table lock that lasts until the transaction ends, so the bac
 pending statistics say how many rows changed there. Neither can be read from another connection.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property
+from typing import NamedTuple
 
 from pginterlock.radius.backend import Backend, Row
 from pginterlock.radius.evidence import RowCount
-from pginterlock.radius.schema import CATALOG_COUNTERS, Counters
+from pginterlock.radius.quoting import array
+from pginterlock.radius.schema import CATALOG_OIDS, Counters
 from pginterlock.sql.facts import Name
 
 OPERATIONS = ("insert", "update", "delete")
@@ -23,74 +25,65 @@ FIRE_DEFERRED = "SET CONSTRAINTS ALL IMMEDIATE"
 
 XID = "SELECT pg_catalog.pg_current_xact_id_if_assigned()"
 
-# The join is LATERAL with OFFSET 0 so that it stays one index probe per changed table, however large pg_class is. A
-# table that is newer than the transaction's snapshot has no visible row there, and is named through regclass.
+_INSERTED, _UPDATED, _DELETED = (
+    f"pg_catalog.pg_stat_get_xact_tuples_{done}(relation)" for done in ("inserted", "updated", "deleted")
+)
+_COUNTERS = f"pg_catalog.concat_ws(' ', relation, {_INSERTED}, {_UPDATED}, {_DELETED})"
+
+# This runs at every commit, and most of its cost is in starting its plan, so it joins nothing.
 CHANGES = f"""
-SELECT l.relation, l.ins, l.upd, l.del, c.relkind, c.schema, COALESCE(c.name, l.relation::pg_catalog.regclass::pg_catalog.text)
-FROM (
-    SELECT relation,
-        pg_catalog.pg_stat_get_xact_tuples_inserted(relation) AS ins,
-        pg_catalog.pg_stat_get_xact_tuples_updated(relation) AS upd,
-        pg_catalog.pg_stat_get_xact_tuples_deleted(relation) AS del
-    FROM pg_catalog.pg_lock_status()
-    WHERE pid OPERATOR(pg_catalog.=) pg_catalog.pg_backend_pid()
-        AND relation OPERATOR(pg_catalog.>=) 16384::pg_catalog.oid
-        AND mode OPERATOR(pg_catalog.=) 'RowExclusiveLock'
-    OFFSET 0
-) l
-LEFT JOIN LATERAL (
-    SELECT relkind, relpersistence,
-        CASE WHEN relispartition
-            THEN (pg_catalog.pg_identify_object_as_address(1259, pg_catalog.pg_partition_root(oid), 0)).object_names[1]
-            ELSE (SELECT nspname FROM pg_catalog.pg_namespace n WHERE n.oid OPERATOR(pg_catalog.=) relnamespace)
-        END::pg_catalog.text AS schema,
-        CASE WHEN relispartition
-            THEN (pg_catalog.pg_identify_object_as_address(1259, pg_catalog.pg_partition_root(oid), 0)).object_names[2]
-            ELSE relname
-        END::pg_catalog.text AS name
-    FROM pg_catalog.pg_class WHERE oid OPERATOR(pg_catalog.=) l.relation
-    OFFSET 0
-) c ON true
-WHERE c.relkind IS NULL OR c.relkind OPERATOR(pg_catalog.=) 'f' OR (
-    l.ins OPERATOR(pg_catalog.+) l.upd OPERATOR(pg_catalog.+) l.del OPERATOR(pg_catalog.>) 0
-    AND c.relkind OPERATOR(pg_catalog.<>) 't' AND c.relpersistence OPERATOR(pg_catalog.<>) 't')
-UNION ALL
-SELECT catalog, ins, upd, del, 'C', NULL, NULL FROM ({CATALOG_COUNTERS}) k
-UNION ALL
-SELECT 0, 0, 0, 0, 'B', NULL, NULL
-WHERE pg_catalog.pg_stat_force_next_flush() IS NULL OR NOT pg_catalog.current_setting('track_counts')::pg_catalog.bool
-"""  # noqa: E501
+SELECT ARRAY(
+        SELECT {_COUNTERS} FROM pg_catalog.pg_lock_status()
+        WHERE pid OPERATOR(pg_catalog.=) pg_catalog.pg_backend_pid() AND mode OPERATOR(pg_catalog.=) 'RowExclusiveLock'
+    ), ARRAY(
+        SELECT {_COUNTERS} FROM pg_catalog.unnest({CATALOG_OIDS}) relation
+        WHERE {_INSERTED} OPERATOR(pg_catalog.+) {_UPDATED} OPERATOR(pg_catalog.+) {_DELETED} OPERATOR(pg_catalog.>) 0
+    ), pg_catalog.current_setting('track_counts'), pg_catalog.pg_stat_force_next_flush()
+"""
 
 # For tables that the transaction may not have locked. ROLLBACK TO frees a table's lock and keeps its counters.
-_COUNTERS_OF = """
-SELECT relation, pg_catalog.pg_stat_get_xact_tuples_inserted(relation),
-    pg_catalog.pg_stat_get_xact_tuples_updated(relation), pg_catalog.pg_stat_get_xact_tuples_deleted(relation)
-FROM pg_catalog.unnest($1::pg_catalog.oid[]) relation
+_COUNTERS_OF = f"SELECT ARRAY(SELECT {_COUNTERS} FROM pg_catalog.unnest($1::pg_catalog.oid[]) relation)"
+
+# A table that is newer than the transaction's snapshot has no visible row, and is named through regclass. That prints
+# the number of one that was dropped.
+_TABLES = """
+SELECT relation, c.relkind, c.relpersistence, c.names[1],
+    COALESCE(c.names[2], relation::pg_catalog.regclass::pg_catalog.text)
+FROM pg_catalog.unnest($1::pg_catalog.oid[]) relation LEFT JOIN LATERAL (
+    SELECT relkind, relpersistence, (pg_catalog.pg_identify_object_as_address(
+        1259, CASE WHEN relispartition THEN pg_catalog.pg_partition_root(oid) ELSE oid END, 0)).object_names AS names
+    FROM pg_catalog.pg_class WHERE oid OPERATOR(pg_catalog.=) relation OFFSET 0
+) c ON true
 """
+_FIRST_USER_OID = 16384
+_LARGE_OBJECTS = {2995: "pg_catalog.pg_largeobject_metadata", 2613: "pg_catalog.pg_largeobject"}
 
 Key = tuple[str, str]  # table and operation
 Leaf = tuple[int, str]  # the OID of a table or partition, and operation
 
 
+class Table(NamedTuple):
+    name: Name  # a partition's root
+    foreign: bool = False
+
+
+Tables = dict[int, Table | None]  # None for what holds nobody's rows: an index, TOAST, a temporary table
+
+
 @dataclass(frozen=True, slots=True)
 class TableChange:
-    table: Name  # a partition's root
+    table: Name
     rows: tuple[int, int, int]  # in the order of OPERATIONS
     foreign: bool
 
 
 @dataclass
 class Measurement:
-    """Shared between the transactions that measure the same, so never changed once read."""
+    """It may be shared between transactions that measure the same, so it is never changed."""
 
     tables: dict[int, TableChange] = field(default_factory=dict)  # by OID
     catalogs: Counters = field(default_factory=dict)
     blind: bool = False  # track_counts is off
-
-    @classmethod
-    def read(cls, rows: list[Row]) -> "Measurement":
-        """From the answer to CHANGES."""
-        return _remembered(tuple(rows)) if len(rows) <= 16 else cls._read(rows)
 
     @cached_property
     def all_totals(self) -> dict[Key, int]:
@@ -104,55 +97,65 @@ class Measurement:
     def foreign(self) -> list[str]:
         return [str(change.table) for change in self.tables.values() if change.foreign]
 
-    @classmethod
-    def _read(cls, rows: Sequence[Row]) -> "Measurement":
-        found = cls()
-        for oid, inserted, updated, deleted, kind, schema, name in rows:
-            counts = (int(inserted or 0), int(updated or 0), int(deleted or 0))
-            if kind == "B":
-                found.blind = True
-            elif kind == "C":
-                found.catalogs[int(oid or 0)] = counts
-            elif name != oid and (kind or any(counts)):  # regclass prints the number of a table that was dropped
-                found.tables[int(oid or 0)] = TableChange(Name(schema, name or ""), counts, kind == "f")
-        return found
-
     def leaves(self) -> dict[Leaf, int]:
-        changes = self.tables.items()
-        return {(oid, op): rows for oid, change in changes for op, rows in zip(OPERATIONS, change.rows, strict=True)}
+        return _leaves({oid: change.rows for oid, change in self.tables.items()})
 
     def totals(self, created: frozenset[int], covered: Mapping[Leaf, int] | None = None) -> dict[Key, int]:
         """Rows by table and operation, without the tables that the transaction made or the rows that are covered."""
         totals: dict[Key, int] = {}
-        for oid, change in self.tables.items():
-            if oid not in created:
-                table = str(change.table)
-                for operation, rows in zip(OPERATIONS, change.rows, strict=True):
-                    if (rows := rows - covered.get((oid, operation), 0) if covered else rows) > 0:
-                        totals[table, operation] = totals.get((table, operation), 0) + rows
-        for catalog, table in ((2995, "pg_catalog.pg_largeobject_metadata"), (2613, "pg_catalog.pg_largeobject")):
-            if counts := self.catalogs.get(catalog):
-                # One row of metadata is one large object. Its pages matter only where they are overwritten.
-                for operation, rows in zip(OPERATIONS, counts, strict=True):
-                    if rows and (catalog == 2995 or operation == "update"):
-                        totals[table, operation] = rows
+        for (oid, operation), rows in self.leaves().items():
+            rows -= covered.get((oid, operation), 0) if covered else 0
+            if rows > 0 and oid not in created:
+                key = str(self.tables[oid].table), operation
+                totals[key] = totals.get(key, 0) + rows
+        for (catalog, operation), rows in _leaves(self.catalogs).items():
+            # One row of metadata is one large object. Its pages matter only where they are overwritten.
+            if rows and catalog in _LARGE_OBJECTS and (catalog == 2995 or operation == "update"):
+                totals[_LARGE_OBJECTS[catalog], operation] = rows
         return totals
 
 
-_remembered = lru_cache(maxsize=1024)(Measurement._read)
+def _leaves(counters: Counters) -> dict[Leaf, int]:
+    return {(oid, op): count for oid, rows in counters.items() for op, count in zip(OPERATIONS, rows, strict=True)}
+
+
+def _counters(text: str | None) -> Counters:
+    """From an array of `_COUNTERS`."""
+    rows = (map(int, item.split()) for item in (text or "").split('"')[1::2])
+    return {oid: (inserted, updated, deleted) for oid, inserted, updated, deleted in rows}
 
 
 def measured(totals: dict[Key, int]) -> tuple[RowCount, ...]:
     return tuple(RowCount(*key, rows, "measured") for key, rows in totals.items())
 
 
+async def read(backend: Backend, changes: Row, known: Tables | None = None) -> tuple[Measurement, Tables]:
+    """From the answer to CHANGES. Also returns what it learned of tables, if other transactions may rely on that."""
+    locked = {oid: rows for oid, rows in _counters(changes[0]).items() if oid >= _FIRST_USER_OID}
+    catalogs = _counters(changes[1])
+    if catalogs or known is None:  # its own DDL may have renamed or attached any of them
+        known = {}
+    tables = {oid: known[oid] for oid in locked if oid in known}
+    learned: Tables = {}
+    if missing := locked.keys() - tables.keys():
+        for oid, kind, persistence, schema, name in await backend.ask(_TABLES, array(missing)):
+            counts = kind != "t" and persistence != "t" and name != oid
+            table = tables[int(oid or 0)] = Table(Name(schema, name or ""), kind == "f") if counts else None
+            if kind and not catalogs:
+                learned[int(oid or 0)] = table
+    changed = {
+        oid: TableChange(table.name, rows, table.foreign)
+        for oid, rows in locked.items()
+        if (table := tables[oid]) and (table.foreign or any(rows))
+    }
+    return Measurement(changed, catalogs, blind=changes[2] != "on"), learned
+
+
 async def measure(backend: Backend) -> Measurement:
-    return Measurement.read(await backend.ask(CHANGES))
+    return (await read(backend, (await backend.ask(CHANGES))[0]))[0]
 
 
 async def baseline(backend: Backend, tables: Iterable[int]) -> dict[Leaf, int]:
     """The counters before a statement that is about to write to these tables."""
-    counters = (await measure(backend)).leaves()
-    for oid, *rows in await backend.ask(_COUNTERS_OF, f"{{{','.join(map(str, tables))}}}"):
-        counters.update({(int(oid or 0), op): int(count or 0) for op, count in zip(OPERATIONS, rows, strict=True)})
-    return counters
+    (locked, *_), (named,) = (await backend.ask(CHANGES))[0], (await backend.ask(_COUNTERS_OF, array(tables)))[0]
+    return _leaves(_counters(locked) | _counters(named))

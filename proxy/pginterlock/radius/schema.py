@@ -60,13 +60,15 @@ CATALOGS = _ABOUT_TABLES | _ADDITIVE | _ANY_CHANGE | _LARGE_OBJECTS
 
 _EQ = "OPERATOR(pg_catalog.=)"
 
-CATALOG_COUNTERS = f"""
+CATALOG_OIDS = f"'{{{','.join(map(str, CATALOGS))}}}'::pg_catalog.oid[]"
+
+_CATALOG_COUNTERS = f"""
 SELECT * FROM (
     SELECT catalog,
         pg_catalog.pg_stat_get_xact_tuples_inserted(catalog) AS ins,
         pg_catalog.pg_stat_get_xact_tuples_updated(catalog) AS upd,
         pg_catalog.pg_stat_get_xact_tuples_deleted(catalog) AS del
-    FROM pg_catalog.unnest('{{{",".join(map(str, CATALOGS))}}}'::pg_catalog.oid[]) catalog
+    FROM pg_catalog.unnest({CATALOG_OIDS}) catalog
     OFFSET 0
 ) c WHERE ins OPERATOR(pg_catalog.+) upd OPERATOR(pg_catalog.+) del OPERATOR(pg_catalog.>) 0
 """
@@ -173,7 +175,7 @@ _NOTES = {
 
 
 async def _counters(backend: Backend) -> Counters:
-    rows = [[int(value or 0) for value in row] for row in await backend.ask(CATALOG_COUNTERS)]
+    rows = [[int(value or 0) for value in row] for row in await backend.ask(_CATALOG_COUNTERS)]
     return {row[0]: (row[1], row[2], row[3]) for row in rows}
 
 
