@@ -74,4 +74,4 @@ def command_start(rig: Rig) -> str:
             command()
             times[name].append(time.perf_counter() - began)
     python, holds, check = map(median, times.values())
-    return f"`interlock holds` answers in {holds:.2f} s: {holds / check:.2f} of `check`'s time; bare Python, {python:.2f} s"
+    return f"`interlock holds` takes {holds:.2f} s, {holds / check:.2f} of `check`'s time; bare Python {python:.2f} s"

@@ -172,7 +172,7 @@ class Dispatch:
             more = {code: text for code, text in error.fields.items() if code not in "SVCMP"}
             if isinstance(error, ProbeError) and "P" in error.fields:  # any other position is in the proxy's own SQL
                 more["P"] = str(int(error.fields["P"]) + runner.offset)
-            if runner.errors.may_quote_secrets(entry and entry.judged, error.fields.get("t")):
+            if runner.errors.may_quote_secrets(entry.judged if entry else None, error.fields.get("t")):
                 more.pop("D", None)
             fields = self._line.fields("ERROR", error.sqlstate, str(error), **more)
         else:

@@ -198,7 +198,7 @@ class Runner:
         if (transaction := self.transactions.current) and self._link.status != FAILED:
             await transaction.schema.turn(self.line, judged=False)
         watch = Watch(
-            partial(self.errors.amend, portal and portal.judged, 0), rewrite=portal.rewrite if portal else None
+            partial(self.errors.amend, portal.judged if portal else None, 0), rewrite=portal.rewrite if portal else None
         )
         await self.line.deliver(outgoing, watch)
         if portal:

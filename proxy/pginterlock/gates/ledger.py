@@ -2,9 +2,9 @@
 
 import contextlib
 import logging
-from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Literal
 
+from pginterlock.gates.commit import Commit
 from pginterlock.gates.guard import Guard
 from pginterlock.gates.judged import Needs
 from pginterlock.gates.refusal import Refusal
@@ -16,7 +16,7 @@ from pginterlock.holds.grants import Grant
 from pginterlock.holds.ticket import Ticket
 from pginterlock.policy.verdict import Verdict
 from pginterlock.radius.backend import Backend
-from pginterlock.radius.measure import OPERATIONS, XID, Key
+from pginterlock.radius.measure import XID
 from pginterlock.sql.facts import Effect
 from pginterlock.store.store import StoreError
 
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 # After these the right next step is the same statement again, so they do not arm the retry guard.
 _RESEND = frozenset({"25P01", "55000", "40001", "40P01", "58000"})
-_CHANGES_SCHEMA = (Effect.SCHEMA, Effect.MAINTENANCE)
+_SMALL = 2000  # bytes of a transaction's text and values
 
 
 class Ledger:
@@ -78,10 +78,12 @@ class Ledger:
     async def ran_alone(self, entry: Entry, verdict: Verdict, ticket: Ticket | None, grant: Grant | None) -> None:
         """A statement ran outside any transaction."""
         judgement, record_id = entry.judged.judgement, None
-        if judgement.facts.effect in (*_CHANGES_SCHEMA, Effect.CODE):
+        if judgement.facts.effect in (Effect.SCHEMA, Effect.MAINTENANCE, Effect.CODE):
             self._guard.memory.forget()
             record_id = self._guard.record.new_id()
-            self._append(record_id, [entry], {}, verdict, [ticket] if ticket else [], grant)
+            tickets = [ticket.id] if ticket else []
+            commit = Commit(self._database, self._text.last_scope, [entry], {}, verdict, tickets, grant)
+            self._append(record_id, commit, small=False)
         if ticket:
             await self.settle(ticket, "ran", record_id=record_id)
 
@@ -104,10 +106,18 @@ class Ledger:
             if rows and not in_doubt:
                 self._guard.meter.rows_committed(self._agent, operation, rows)
         if transaction.record_id:
-            tickets = [spent.ticket for spent in transaction.spent]
-            more: dict[str, Any] = {"omitted": transcript.omitted, **({"in_doubt": True} if in_doubt else {})}
-            entries, changes, grant = transcript.entries, transaction.changes, transaction.grant
-            self._append(transaction.record_id, entries, changes, transaction.verdict, tickets, grant, more)
+            commit = Commit(
+                self._database,
+                self._text.last_scope,
+                transcript.entries,
+                transaction.changes,
+                transaction.verdict,
+                [spent.ticket.id for spent in transaction.spent],
+                transaction.grant,
+                transcript.omitted,
+                in_doubt,
+            )
+            self._append(transaction.record_id, commit, small=transcript.size < _SMALL)
         for spent in () if in_doubt else transaction.spent:
             await self.settle(spent.ticket, "committed", record_id=transaction.record_id)
 
@@ -141,42 +151,9 @@ class Ledger:
         except StoreError as error:
             log.warning("could not store the outcome of ticket %s, which stays spent: %s", ticket.id, error)
 
-    def _append(
-        self,
-        record_id: str,
-        entries: Sequence[Entry],
-        changes: dict[Key, int | None],
-        verdict: Verdict,
-        tickets: Sequence[Ticket],
-        grant: Grant | None,
-        more: dict[str, Any] | None = None,
-    ) -> None:
-        statements = []
-        reported: dict[Key, int] = {}
-        tables = {table for table, _ in changes}
-        for entry in entries:
-            judgement = entry.judged.judgement
-            sql, values = entry.masked()
-            statements.append({"sql": sql, "values": values, "rows": entry.rows, "kind": judgement.facts.kind})
-            if judgement.facts.effect in _CHANGES_SCHEMA:
-                tables.update(judgement.subject.tables)
-            elif entry.rows is not None and judgement.targets and (table := judgement.targets[0]):
-                operation = judgement.facts.writes[0].operation
-                if operation in OPERATIONS and judgement.facts.kind in (operation, "copy"):
-                    reported[table, operation] = reported.get((table, operation), 0) + entry.rows
-        scope = self._text.last_scope
-        body = {
-            "database": self._database,
-            "role": scope and scope.role,
-            "search_path": scope and scope.search_path.strip("{}"),
-            "statements": statements,
-            "omitted": 0,
-            "changes": [{"table": t, "operation": op, "rows": rows} for (t, op), rows in changes.items()],
-            "reported": [{"table": t, "operation": op, "rows": rows} for (t, op), rows in reported.items()],
-            "tickets": [ticket.id for ticket in tickets],
-            "grant": grant and grant.id,
-            "verdict": verdict.action.value,
-            "rules": [match.rule for match in verdict.matches],
-            **(more or {}),
-        }
-        self._guard.record.append("commit", self._agent, body, id=record_id, tables=sorted(tables))
+    def _append(self, record_id: str, commit: Commit, *, small: bool) -> None:
+        if small:
+            self._guard.record.append_commit(self._agent, record_id, commit.describe)
+        else:
+            body, tables = commit.describe()
+            self._guard.record.append("commit", self._agent, body, id=record_id, tables=tables)

@@ -168,7 +168,7 @@ class Gates:
         if any(change.harm != "none" for change in facts.alterations):
             return
         altered = {change.relation for change in facts.alterations if change.action in ("alter_type", "add_column")}
-        for relation in [catalog.named[name] for name in altered if name in catalog.named]:
+        for relation in [catalog.named[name] for name in altered if name and name in catalog.named]:
             if relation.filenode and not relation.temporary:
                 ((filenode,),) = await self._port.ask(_FILENODE, str(relation.oid))
                 if filenode != str(relation.filenode):

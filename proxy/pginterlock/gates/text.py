@@ -161,7 +161,7 @@ class TextGate:
         opaque = is_opaque(facts, catalog) or (not facts.settings and "set_config" in called(facts, catalog))
         wants_cost = facts.plannable and policy.wants_cost(self._agent, self._database, subject)
         bounds = bounded(facts, catalog) if facts.effect is Effect.WRITE else None
-        special = opaque or wants_cost or facts.settings or facts.prepared or subject.masks
+        special = bool(opaque or wants_cost or facts.settings or facts.prepared or subject.masks)
         # What a user's function does belongs in the transcript, and FETCH can reach a portal that is not yet judged.
         special = special or facts.kind in ("fetch", "move") or any(f.user_defined for f in catalog.functions.values())
         special = special or facts.shows in READ_ONLY_SETTINGS or facts.shows == HOLDS_SETTING

@@ -150,7 +150,7 @@ class Transcript:
     # Plain reads bind nothing, unless nothing else explains a change.
     reads: deque[bytes] = field(default_factory=lambda: deque(maxlen=_KEPT_READS))
     omitted: int = 0
-    _bytes: int = 0
+    size: int = 0
     _rest_digest: bytes = b""
     _rest: dict[Facts | None, Step] = field(default_factory=dict)
 
@@ -164,10 +164,10 @@ class Transcript:
             self.add(Entry(judged._replace(statement=replace(judged.statement, text=text)), NO_VALUES))
 
     def add(self, entry: Entry) -> None:
-        self._bytes += len(entry.judged.statement.text)
+        self.size += len(entry.judged.statement.text)
         for value in entry.bound.values:
-            self._bytes += len(value or b"")
-        if len(self.entries) < KEPT_STATEMENTS and (self._bytes <= KEPT_BYTES or not self.entries):
+            self.size += len(value or b"")
+        if len(self.entries) < KEPT_STATEMENTS and (self.size <= KEPT_BYTES or not self.entries):
             self.entries.append(entry)
             return
         self.omitted += 1

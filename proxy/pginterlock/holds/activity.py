@@ -81,7 +81,7 @@ class Activity:
         news = now - write.written_at > 1
         if filter.columns is not None and not (failed and now - write.filtered_at < self._window):
             if len(filter.sql) > retries.SQL_LENGTH or filter.rows > budget.MOST_ROWS:
-                filter = replace(filter, sql=filter.sql[: retries.SQL_LENGTH], rows=min(filter.rows, budget.MOST_ROWS))
+                filter = filter._replace(sql=filter.sql[: retries.SQL_LENGTH], rows=min(filter.rows, budget.MOST_ROWS))
             news = news or write.filter is None or write.filter.columns != filter.columns
             write.filter, write.filtered_at = filter, now
         write.written_at = now

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, Table, bindparam, delete, insert, literal, select
 
@@ -27,8 +28,7 @@ _SAVE = fixed_upsert(
 _FAILED_SINCE = select(failures.c.agent, failures.c.failed_at).where(failures.c.failed_at >= bindparam("oldest"))
 
 
-@dataclass(frozen=True, slots=True)
-class Filter:
+class Filter(NamedTuple):
     """A write: the columns that its WHERE compares for equality (None for an INSERT), and the rows it matched."""
 
     table: str

@@ -51,9 +51,11 @@ class Chain:
         self._signed = (0, 0)  # the newest checkpoint's seq and second
         self._in_doubt = False
 
-    def add(self, kind: str, agent: str | None, body: Mapping[str, Any], id: str | None, tables: Sequence[str]) -> None:
+    def add(
+        self, kind: str, agent: str | None, body: Mapping[str, Any], id: str | None, tables: Sequence[str], at: int = 0
+    ) -> None:
         seq = self.seq + 1
-        at = max(time.time_ns() // 1000, self._at + 1)  # never repeats, so it can order and page entries
+        at = max(at or time.time_ns() // 1000, self._at + 1)  # never repeats, so it can order and page entries
         fields = {
             "v": VERSION,
             "chain": self.id,

@@ -12,7 +12,7 @@ from pginterlock.record.chain import Chain
 from pginterlock.record.settings import RecordSettings
 from pginterlock.record.status import Status
 from pginterlock.record.supervisor import Supervisor
-from pginterlock.record.writer import Writer
+from pginterlock.record.writer import Describe, Writer
 from pginterlock.store import record_recorder
 from pginterlock.store.store import Store, StoreError
 
@@ -90,6 +90,10 @@ class Record:
         """Never blocks. The entry is durable some 50 ms later, or when `flush` returns."""
         self._writer.append(kind, agent, body, id or (marker.new_id() if kind == "commit" else None), tables)
 
+    def append_commit(self, agent: str, id: str, describe: Describe) -> None:
+        """Like `append`, for a small entry that may be built a moment later. It keeps its time and its place."""
+        self._writer.append_commit(agent, id, describe)
+
     async def flush(self) -> None:
         """Raises StoreError. The entries then stay queued."""
         await self._writer.flush()
@@ -153,4 +157,4 @@ class Record:
 
     @property
     def queued(self) -> int:
-        return len(self._writer.chain.unsaved)
+        return len(self._writer.chain.unsaved) + len(self._writer.deferred)

@@ -2,7 +2,9 @@
 
 import asyncio
 import logging
-from collections.abc import Mapping, Sequence
+import time
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -16,6 +18,9 @@ GATHER_SECONDS = 0.05
 RETRY_SECONDS = 0.25
 BATCH = 5_000
 QUEUE_BYTES = 64 * 1024 * 1024
+DEFERRED = 64
+
+Describe = Callable[[], tuple[Mapping[str, Any], Sequence[str]]]  # an entry's body and tables
 
 
 class Writer:
@@ -24,6 +29,7 @@ class Writer:
         self._store = store
         self._limit = limit
         self._failure: str | None = None
+        self.deferred: deque[tuple[str, str, Describe, int]] = deque()
         self._dropped = 0
         self._waiting = asyncio.Event()
         self._turn = asyncio.Lock()
@@ -37,7 +43,7 @@ class Writer:
         return None
 
     def _is_full(self) -> bool:
-        return len(self.chain.unsaved) >= self._limit or self.chain.unsaved_bytes >= QUEUE_BYTES
+        return len(self.chain.unsaved) + len(self.deferred) >= self._limit or self.chain.unsaved_bytes >= QUEUE_BYTES
 
     def append(
         self, kind: str, agent: str | None, body: Mapping[str, Any], id: str | None, tables: Sequence[str]
@@ -46,11 +52,26 @@ class Writer:
         if kind == "refusal" and self._is_full():
             self._dropped += 1
             return
+        self._chain_deferred()
         self.chain.add(kind, agent, body, id, tables)
         self._waiting.set()
 
+    def append_commit(self, agent: str, id: str, describe: Describe) -> None:
+        """Entries that are built together cost a fraction of those built between one client's turn and another's."""
+        self.deferred.append((agent, id, describe, time.time_ns() // 1000))
+        if len(self.deferred) >= DEFERRED:
+            self._chain_deferred()
+        self._waiting.set()
+
+    def _chain_deferred(self) -> None:
+        while self.deferred:
+            agent, id, describe, at = self.deferred.popleft()
+            body, tables = describe()
+            self.chain.add("commit", agent, body, id, tables, at)
+
     async def flush(self) -> None:
         """Returns once all that was appended before the call is durable."""
+        self._chain_deferred()
         target = self.chain.seq
         while self.chain.unsaved and self.chain.unsaved[0][1] <= target:
             queued_behind = self._turn.locked()
@@ -85,5 +106,5 @@ class Writer:
             except Exception as error:
                 self._failure = type(error).__name__
                 log.exception("the record's writer failed")
-            if self.chain.unsaved:
+            if self.chain.unsaved or self.deferred:
                 self._waiting.set()
