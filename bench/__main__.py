@@ -1,6 +1,6 @@
 """The proxy against PgBouncer. Every figure is a ratio within one run.
 
-python -m bench [--rounds 7] [--seconds 2] [--only TPC-B] [--clients 8]
+python -m bench [--rounds 5] [--seconds 2] [--only TPC-B] [--clients 8]
 """
 
 import argparse
@@ -21,7 +21,7 @@ HEADER = (
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=int, default=2, help="of each run")
     parser.add_argument("--only", help="the loads whose name holds this; `costs` for the figures after the chart")
     parser.add_argument("--clients", type=int)

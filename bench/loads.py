@@ -30,6 +30,7 @@ class Load:
 
 def pgbench(rig: Rig, clients: int, *flags: str) -> Callable[[Target, int], Run]:
     def run(target: Target, seconds: int) -> Run:
+        seconds += clients // 32  # pgbench's clock runs while its clients log in, though its rate leaves that out
         with tempfile.TemporaryDirectory() as logs:
             command = [rig.program("pgbench"), "-n", f"-c{clients}", f"-T{seconds}", f"-s{SCALE}", *flags, target.dsn]
             cpu = target.cpu_seconds()
