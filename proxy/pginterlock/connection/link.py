@@ -16,6 +16,7 @@ SYNC_MESSAGE = b"S\0\0\0\4"
 FLUSH_MESSAGE = b"H\0\0\0\4"
 
 _ROW, _COPY_DATA, _ERROR, _READY, _PARAMETER, _NOTIFICATION, _COPY_IN, _SYNC = b"DdEZSAGS"
+_ALWAYS_SEEN = frozenset(b"ESG")
 # The replies that end each kind of request.
 _ENDS = {
     ord(kind): frozenset(ends)
@@ -143,7 +144,7 @@ class Link(asyncio.Protocol):
             if end > size:
                 self._missing = end - size
                 break
-            if head is None or head.reply or kind in b"ESG" or self.trace:
+            if head is None or head.reply or kind in _ALWAYS_SEEN or self.trace:
                 message = data[at:end]
                 if (instead := self._take(head, kind, message)) is not message:
                     if start < at:

@@ -87,7 +87,7 @@ class Record:
         id: str | None = None,
         tables: Sequence[str] = (),
     ) -> None:
-        """Never blocks. The entry is durable some 50 ms later, or when `flush` returns."""
+        """Never blocks. The entry is durable 50 to 200 ms later, or when `flush` returns."""
         self._writer.append(kind, agent, body, id or (marker.new_id() if kind == "commit" else None), tables)
 
     def append_commit(self, agent: str, id: str, describe: Describe) -> None:

@@ -15,6 +15,9 @@ from pginterlock.store.store import Store, StoreError
 log = logging.getLogger(__name__)
 
 GATHER_SECONDS = 0.05
+# Storing a batch costs about as much as a hundred of its entries, so a busy proxy gathers for longer.
+BUSY_RATE = 400  # entries a second
+BUSY_GATHER_SECONDS = 0.2
 RETRY_SECONDS = 0.25
 BATCH = 5_000
 QUEUE_BYTES = 64 * 1024 * 1024
@@ -99,6 +102,8 @@ class Writer:
         while True:
             await self._waiting.wait()
             await asyncio.sleep(RETRY_SECONDS if self._failure else GATHER_SECONDS)
+            if not self._failure and len(self.chain.unsaved) + len(self.deferred) > BUSY_RATE * GATHER_SECONDS:
+                await asyncio.sleep(BUSY_GATHER_SECONDS - GATHER_SECONDS)
             self._waiting.clear()
             try:
                 with suppress(StoreError):  # the store logs it

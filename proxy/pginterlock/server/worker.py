@@ -76,7 +76,6 @@ class Worker:
                 self._peers.tell("ready")
             # What start-up made lives for ever, and a collection that walked it would stall every client.
             gc.freeze()
-            gc.set_threshold(10_000)  # a transaction makes hundreds of short-lived objects, and no cycles
             gc.enable()
             await self._stopping.wait()
             acceptor.close()
