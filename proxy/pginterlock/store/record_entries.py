@@ -10,7 +10,8 @@ from sqlalchemy import ColumnElement, Connection, func, or_, select, tuple_
 
 from pginterlock.store.record_tables import checkpoints, entries
 
-_ROWS_PER_INSERT = 100
+# SQLite compiles and keeps each different statement, at a kilobyte a row, so there are only these few.
+_ROWS_PER_INSERT = (64, 16, 4, 1)
 
 
 class EntryRow(NamedTuple):
@@ -49,10 +50,11 @@ def insert_entries(connection: Connection, rows: Sequence[Sequence[Any]]) -> Non
         except psycopg.Error as error:
             raise OperationalError(None, None, error) from error
         return
-    for start in range(0, len(rows), _ROWS_PER_INSERT):
-        part = rows[start : start + _ROWS_PER_INSERT]
-        marks = ",".join(["(?,?,?,?,?,?,?,?,?)"] * len(part))
-        connection.exec_driver_sql(f"INSERT INTO record_entries VALUES {marks}", tuple(chain.from_iterable(part)))
+    for size in _ROWS_PER_INSERT:
+        sql = f"INSERT INTO record_entries VALUES {','.join(['(?,?,?,?,?,?,?,?,?)'] * size)}"
+        while len(rows) >= size:
+            connection.exec_driver_sql(sql, tuple(chain.from_iterable(rows[:size])))
+            rows = rows[size:]
 
 
 def last_seq(connection: Connection, chain_id: str) -> int:
