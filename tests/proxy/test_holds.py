@@ -356,3 +356,17 @@ def test_revoking_a_grant_stops_ddl_that_has_not_committed(agent, shop, proxy):
     assert proxy.cli("grant", "--revoke", grant["id"]).returncode == 0
     assert "rule data-loss" in held(agent, "COMMIT")
     assert shop.value(LEFT) == 2000
+
+
+def test_a_warning_is_sent_once_and_stops_nothing(shared_proxy, shop):
+    proxy = shared_proxy(
+        rules="""rules:
+  - {id: early, when: rows > 1, action: warn, message: Several.}
+  - {id: late, when: txn.updated > 1, action: warn, message: Several in all.}"""
+    )
+    notices = []
+    with proxy.connect(shop) as agent:
+        agent.add_notice_handler(lambda notice: notices.append(notice.message_primary))
+        agent.execute(transaction("UPDATE orders SET paid = true WHERE id <= 5"))
+    assert notices == ["interlock: warning (rule early): Several.", "interlock: warning (rule late): Several in all."]
+    assert shop.value("SELECT count(*) FROM orders WHERE paid") == 5

@@ -20,6 +20,7 @@ from pginterlock.radius.measure import OPERATIONS
 from pginterlock.radius.offline import DirectBackend
 from pginterlock.sql.facts import Effect, Statement
 from pginterlock.sql.script import read_script
+from pginterlock.sql.tree import quote
 
 PROBE_SECONDS = 5.0
 _NO_SUCH_PARAMETER = "42P02"
@@ -94,5 +95,5 @@ class _Checker:
     async def _follow_search_path(self) -> None:
         if self._search_path != self._script.guess.search_path:
             self._search_path = self._script.guess.search_path
-            path = ", ".join('"' + schema.replace('"', '""') + '"' for schema in self._search_path or ())
+            path = ", ".join(map(quote, self._search_path or ()))
             await self._backend.ask("SELECT pg_catalog.set_config('search_path', $1, true)", path)

@@ -108,7 +108,7 @@ class Runner:
         if portal:
             portal.finished = watch.tag is not None
             portal.parsed.types = watch.types or portal.parsed.types
-        await self._note_effects(judged, watch)
+        await self._note_effects(judged)
         await self.gates.ran(admission, watch.rows, transaction)
 
     def _refuse_if_portal_is_guarded(self, own: Portal | None) -> None:
@@ -173,7 +173,7 @@ class Runner:
         if not self._link.unsynced and (self._link.status == IDLE) != (transaction is None):
             raise Doubt("a statement began or ended a transaction unexpectedly")
 
-    async def _note_effects(self, judged: Judged, watch: Watch) -> None:
+    async def _note_effects(self, judged: Judged) -> None:
         judgement, facts = judged.judgement, judged.judgement.facts
         if judgement.opaque or (facts.prepared and facts.prepared.action != "execute"):
             self.line.forget()
@@ -204,4 +204,4 @@ class Runner:
         if portal:
             portal.finished = watch.tag is not None
         if portal and portal.judged.judgement.opaque:
-            await self._note_effects(portal.judged, watch)
+            await self._note_effects(portal.judged)

@@ -20,6 +20,7 @@ from pginterlock.radius.backend import BackendError
 from pginterlock.radius.measure import ZERO_COUNTERS
 from pginterlock.record.marker import PREFIX
 from pginterlock.sql.facts import Control
+from pginterlock.sql.tree import quote
 from pginterlock.wire import backend
 
 _MARK = "SELECT pg_catalog.pg_logical_emit_message(true, $1::pg_catalog.text, $2::pg_catalog.text)"
@@ -204,8 +205,7 @@ class Transactions:
             # A holdable cursor or a re-deferred trigger runs during COMMIT, after the count. Read-only stops it from
             # writing, but a subtransaction would undo that setting as it ends, so none may be open.
             for name in [name for name in transaction.savepoints if name == transaction.savepoints[0]]:
-                quoted = name.replace('"', '""')
-                self._line.add(seal, f'RELEASE "{quoted}"', keep=False)
+                self._line.add(seal, f"RELEASE {quote(name)}", keep=False)
             self._line.add(seal, "SET TRANSACTION READ ONLY")
         return seal
 

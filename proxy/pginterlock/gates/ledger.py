@@ -49,7 +49,7 @@ class Ledger:
             self._guard.activity.wrote(self._agent, self._database, last, failed=failed)
 
     async def refused(self, refusal: Refusal, entry: Entry | None) -> None:
-        sql = entry.masked()[0] if entry else None
+        sql = entry.masked_text()[0] if entry else None
         body = {
             "database": self._database,
             "sql": sql,
@@ -68,7 +68,7 @@ class Ledger:
         judgement = entry.judged.judgement
         if judgement.needs is Needs.TRANSACTION or judgement.facts.kind == "commit":
             # Postgres quotes values in its messages.
-            await self.arm(entry.masked()[0], sqlstate, "failed" if judgement.near_secrets else message)
+            await self.arm(entry.masked_text()[0], sqlstate, "failed" if judgement.near_secrets else message)
 
     async def arm(self, sql: str, sqlstate: str, message: str) -> None:
         if sqlstate not in _RESEND and self._guard.policy.uses("retry"):

@@ -10,7 +10,7 @@ from pginterlock.gates.guard import Guard
 from pginterlock.gates.hold import HoldGate, Question
 from pginterlock.gates.judged import LARGE_TEXT
 from pginterlock.gates.ledger import Ledger
-from pginterlock.gates.port import Port
+from pginterlock.gates.port import Port, warn
 from pginterlock.gates.text import TextGate
 from pginterlock.gates.transaction import Spent, Transaction
 from pginterlock.gates.transcript import script
@@ -144,9 +144,7 @@ class MeasureGate:
             # From here on it commits on a person's word or not at all, so it spends none of the budget.
             await self._ledger.refund_budget(transaction)
             await self._hold_commit(transaction, counts, verdict)
-        for match in fresh.matches:
-            if match.action is Action.WARN:
-                self._port.notice(f"interlock: warning (rule {match.rule}): {match.message}", warning=True)
+        warn(self._port, fresh)
 
     async def _hold_commit(self, transaction: Transaction, counts: list[RowCount], verdict: Verdict) -> None:
         held = [match for match in verdict.matches if match.action is Action.HOLD]

@@ -13,7 +13,7 @@ from pginterlock.gates.hold import HoldGate
 from pginterlock.gates.judged import Judged, Judgement, Needs, escapes_read_only
 from pginterlock.gates.ledger import Ledger
 from pginterlock.gates.measure import MeasureGate
-from pginterlock.gates.port import Port
+from pginterlock.gates.port import Port, warn
 from pginterlock.gates.text import TextGate
 from pginterlock.gates.transaction import Transaction
 from pginterlock.gates.transcript import Entry
@@ -88,9 +88,7 @@ class Gates:
         elif verdict.action is Action.HOLD:
             with self._store():
                 await self._held.clear(admission, transaction)
-        for match in verdict.matches:
-            if match.action is Action.WARN:
-                self._port.notice(f"interlock: warning (rule {match.rule}): {match.message}", warning=True)
+        warn(self._port, verdict)
         return admission
 
     def admit_routine(self, judgement: Judgement, transaction: Transaction) -> bool:

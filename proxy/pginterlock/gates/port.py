@@ -2,6 +2,7 @@
 
 from typing import NamedTuple, Protocol
 
+from pginterlock.policy.verdict import Action, Verdict
 from pginterlock.radius.backend import Backend, Row
 
 
@@ -30,3 +31,9 @@ class Port(Backend, Protocol):
 
     def check_interrupt(self) -> None:
         """Raise if the client has cancelled or gone."""
+
+
+def warn(port: Port, verdict: Verdict) -> None:
+    for match in verdict.matches:
+        if match.action is Action.WARN:
+            port.notice(f"interlock: warning (rule {match.rule}): {match.message}", warning=True)
