@@ -29,12 +29,12 @@ class Encoding(Protocol):
     codec: str
 
 
-def _row(message: bytes, codec: str) -> Row:
+def row_in(message: bytes, codec: str) -> Row:
     return tuple([None if raw is None else raw.decode(codec, errors="replace") for raw in Reader(message[5:]).values()])
 
 
 # Most commits measure the same few rows as the one before.
-_short_row = lru_cache(maxsize=1024)(_row)
+_short_row = lru_cache(maxsize=1024)(row_in)
 
 
 class Batch:
@@ -62,7 +62,7 @@ class Batch:
             return None
         codec = self._asker.text.codec
         if kind == _ROW:
-            self._rows.append((_short_row if len(message) < 200 else _row)(message, codec))
+            self._rows.append((_short_row if len(message) < 200 else row_in)(message, codec))
         elif kind in b"CI":
             self.results.append(self._rows)
             self._rows = []
@@ -111,6 +111,10 @@ class Asker:
     def forget(self) -> None:
         """The proxy's statements may have been dropped or replaced, or a Parse of one may never have run."""
         self._prepared.clear()
+
+    def prepared(self, sql: str) -> bytes | None:
+        """The messages that run a statement, if it needs no Parse. The last of them is its one Close."""
+        return self._prepared.get(sql)
 
     def batch(self, *statements: str, notices: bool = True) -> Batch:
         batch = Batch(self, notices=notices)

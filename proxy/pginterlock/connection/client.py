@@ -17,6 +17,7 @@ MALFORMED = 0xFE  # followed by the reason; nothing comes after it
 _MAY_BE_LARGE = frozenset(b"QPBFd")
 _SMALL = frozenset(b"DECHSXcf")
 _SMALL_LIMIT = 10_000  # as in Postgres
+_QUERY = ord("Q")
 
 
 class Client(asyncio.Protocol):
@@ -25,8 +26,9 @@ class Client(asyncio.Protocol):
     def __init__(self, transport: asyncio.Transport, limit: int, on_gone: Callable[[], None]) -> None:
         self.transport = transport
         self.inbox: deque[bytes] = deque()
-        # Set while the session's coroutine is waiting for input: takes what it can from the inbox without waking it.
-        self.shortcut: Callable[[], None] | None = None
+        # Set while the session's coroutine is waiting for input, to deal with what they can without waking it.
+        self.shortcut: Callable[[], None] | None = None  # takes from the inbox
+        self._query: Callable[[bytes], bool] | None = None  # is offered a read that is one whole Query
         self.trace: Callable[[bytes], None] | None = None
         self.gone = False
         self.writable = True
@@ -46,10 +48,21 @@ class Client(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         inbox, size = self.inbox, len(data)
-        self._queued = self._queued + size if inbox else size
         if self._partial or self._dropping or self._broken:
+            self._queued = self._queued + size if inbox else size
             data = self._continue(data)
             size = len(data)
+        elif inbox:
+            self._queued += size
+        elif (
+            self._query
+            and 5 < size <= self._limit
+            and HEADER.unpack_from(data) == (_QUERY, size - 1)
+            and self._query(data)
+        ):
+            return
+        else:
+            self._queued = size
         at = 0
         while at < size:
             if at + 5 > size:
@@ -109,21 +122,23 @@ class Client(asyncio.Protocol):
         whole, self._partial = b"".join(self._partial), []
         return whole
 
-    async def wait(self, shortcut: Callable[[], None] | None = None) -> None:
+    async def wait(
+        self, shortcut: Callable[[], None] | None = None, query: Callable[[bytes], bool] | None = None
+    ) -> None:
         """Return when something has happened: input that the shortcut left, the end of input, or a `wake`."""
         self.flush()
         if not self._reading and not self.inbox and not self.gone:
             self._reading = True
             self.transport.resume_reading()
         self._waiter = asyncio.get_running_loop().create_future()
-        self.shortcut = shortcut
+        self.shortcut, self._query = shortcut, None if self.trace else query
         try:
             await self._waiter
         finally:
-            self.shortcut = self._waiter = None
+            self.shortcut = self._query = self._waiter = None
 
     def wake(self) -> None:
-        self.shortcut = None
+        self.shortcut = self._query = None
         if self._waiter and not self._waiter.done():
             self._waiter.set_result(None)
 

@@ -10,7 +10,6 @@ from pginterlock.connection.link import FAILED, IDLE
 from pginterlock.connection.outcomes import ClientGone, Stopped
 from pginterlock.connection.runner import Runner
 from pginterlock.gates import refusal
-from pginterlock.gates.admission import Admission
 from pginterlock.gates.refusal import Refusal
 from pginterlock.radius.backend import BackendError, ProbeError
 from pginterlock.sql.facts import SqlError
@@ -44,16 +43,24 @@ class Dispatch:
         return not self._skipping and not self.in_batch
 
     async def catch_up(self) -> None:
-        """Wait for what took the shortcut, and finish a routine write that failed there."""
+        """Wait for what took the shortcut, and finish it if it was handed over."""
         runner = self._runner
         await self._link.drain()
-        self._line.client.flush()  # the next statement may wait long
-        if runner.failed_routine:
-            (entry, fields), runner.failed_routine = runner.failed_routine, None
-            error, admission = Stopped(fields), Admission(entry, entry.judged.judgement.verdict)
-            await runner.gates.failed(admission, error.sqlstate, error.message, self._transactions.current)
-            await self._stop(error, in_query=False)
+        if rest := runner.unfinished:
+            runner.unfinished, runner.in_hand, runner.offset = None, None, 0
+            self._take_charge()
+            try:
+                await rest()
+            except _ERRORS as error:
+                await self._stop(error, in_query=False)
             await self._end_unit(is_query=True)
+            self.busy = runner.routine_busy = False
+        self._line.client.flush()  # the next statement may wait long
+
+    def _take_charge(self) -> None:
+        self.busy = True
+        if transaction := self._transactions.current:
+            transaction.routine = False
 
     async def handle(self, message: bytes) -> None:
         kind = message[0]
@@ -64,7 +71,7 @@ class Dispatch:
             raise ClientGone
         if kind in b"dcf":
             return  # the rest of a COPY that has failed
-        if self._link.requests or self._runner.failed_routine:
+        if self._link.requests:
             await self.catch_up()
         self._skipping |= self._link.skipping
         if self._skipping and kind != _SYNC:
@@ -72,7 +79,7 @@ class Dispatch:
         if kind != _SYNC:
             self._runner.release_tag()
         self._runner.in_hand = None
-        self.busy = True
+        self._take_charge()
         is_query = (message[1] if kind == TOO_LARGE else kind) in b"QF"
         try:
             if not self._skipping:

@@ -29,6 +29,16 @@ class Outgoing:
     last: bool = True
     offset: int = 0  # characters before it in the client's Query
 
+    def requests(self, watch: Watch, before: Batch | None, after: Batch | None, *, sync: bool = True) -> list[Request]:
+        """For what `Line.deliver` sends."""
+        requests = before.requests(sync=False) if before else []
+        requests += [Request(message[0], watch, accepted) for message, accepted in self.messages]
+        if after:
+            requests += after.requests(sync=True)
+        elif sync and not self.simple:
+            requests.append(Request(_SYNC, watch))
+        return requests
+
 
 class Line(Asker):
     def __init__(self, login: Login, guard: Guard, on_gone: Callable[[], None]) -> None:
@@ -79,21 +89,19 @@ class Line(Asker):
 
         No Sync follows `before`, so if one of those fails the backend skips the client's messages.
         """
-        data, requests = [], []
-        if before:
-            data.append(before.data)
-            requests += before.requests(sync=False)
-        for message, accepted in outgoing.messages:
-            data.append(message)
-            requests.append(Request(message[0], watch, accepted))
+        data = [before.data if before else b"", *(message for message, _ in outgoing.messages)]
         if after:
             data.append(after.data + SYNC_MESSAGE)
-            requests += after.requests(sync=True)
         elif not outgoing.simple:
             data.append(SYNC_MESSAGE if sync else FLUSH_MESSAGE)
-            requests += [Request(_SYNC, watch)] * sync
+        self.link.send(
+            b"".join(data), outgoing.requests(watch, before, after, sync=sync), synced=sync or outgoing.simple
+        )
+        await self.conclude(outgoing, watch, before, after)
+
+    async def conclude(self, outgoing: Outgoing, watch: Watch, before: Batch | None, after: Batch | None) -> None:
+        """The part of `deliver` that follows the sending."""
         link = self.link
-        link.send(b"".join(data), requests, synced=sync or outgoing.simple)
         await link.drain()
         while link.copying:
             await copy_in(self.client, link, flush=not outgoing.simple)

@@ -15,8 +15,9 @@ IDLE, IN_BLOCK, FAILED = b"ITE"
 SYNC_MESSAGE = b"S\0\0\0\4"
 FLUSH_MESSAGE = b"H\0\0\0\4"
 
-_ROW, _COPY_DATA, _ERROR, _READY, _PARAMETER, _NOTIFICATION, _COPY_IN, _SYNC = b"DdEZSAGS"
+_ERROR, _READY, _PARAMETER, _NOTIFICATION, _COPY_IN, _SYNC = b"EZSAGS"
 _ALWAYS_SEEN = frozenset(b"ESG")
+_ROWS, _NOTHING = frozenset(b"Dd"), frozenset[int]()
 # The replies that end each kind of request.
 _ENDS = {
     ord(kind): frozenset(ends)
@@ -47,17 +48,20 @@ class Reply(Protocol):
 class Request:
     """One message that the backend will answer. With no `reply`, the answer goes to the client as it is."""
 
-    __slots__ = ("accepted", "ends", "kind", "passes_rows", "reply")
+    __slots__ = ("accepted", "ends", "kind", "reply", "unseen")
 
     def __init__(self, kind: int, reply: Reply | None = None, accepted: Callable[[], None] | None = None) -> None:
         self.kind = kind
         self.ends = _ENDS[kind]
         self.reply = reply
-        self.passes_rows = reply is None or reply.passes_rows
+        self.unseen = _ROWS if reply is None or reply.passes_rows else _NOTHING  # what is relayed without a look
         self.accepted = accepted  # called if it succeeds
 
 
 RELAYED = {kind: Request(kind) for kind in _ENDS}
+SKIMMED_QUERY = Request(ord("Q"))  # a relayed one whose answer need not be traced
+SKIMMED_QUERY.unseen = _ROWS | frozenset(b"TC")
+_EXPECTED = Request(_SYNC)  # stands for the requests of a unit until its answer starts to come
 
 
 class Link(asyncio.Protocol):
@@ -78,7 +82,8 @@ class Link(asyncio.Protocol):
         self._on_lost = on_lost
         self._partial: list[bytes] = []
         self._missing = 0
-        self._streaming = 0  # bytes still to come of a row that is being relayed
+        self._streaming = 0  # bytes still to come of a message that is being relayed
+        self._glance: Callable[[bytes], bool] | None = None
         self._waiter: asyncio.Future[None] | None = None
 
     def send(self, data: bytes, requests: Iterable[Request], *, synced: bool) -> None:
@@ -90,9 +95,19 @@ class Link(asyncio.Protocol):
         self.skipping = False
         self.transport.write(data)
 
+    def expect(self, data: bytes, glance: Callable[[bytes], bool]) -> None:
+        """Send one whole unit to a backend that has nothing else to answer, and offer the next read to `glance`.
+
+        That returns True if the read is a whole answer that it knows, and has dealt with. Otherwise it puts the unit's
+        requests in `requests`, and the answer is taken message by message.
+        """
+        self.requests.append(_EXPECTED)
+        self._glance = glance
+        self.transport.write(data)
+
     @property
     def mid_message(self) -> bool:
-        """The client has had only part of a row."""
+        """The client has had only part of a message."""
         return self._streaming > 0
 
     async def drain(self) -> None:
@@ -131,13 +146,22 @@ class Link(asyncio.Protocol):
                 return
             data, self._partial = b"".join(self._partial), []
 
-        requests, size, unpack = self.requests, len(data), HEADER.unpack_from
+        requests = self.requests
+        if glance := self._glance:
+            self._glance = None
+            requests.clear()
+            if glance(data):
+                if self._waiter and not requests:
+                    self._wake()
+                return
+
+        size, unpack = len(data), HEADER.unpack_from
         head = requests[0] if requests else None
         last = size - 5
         start = 0  # of the bytes that go to the client unchanged
         while at <= last:
             kind, length = unpack(data, at)
-            if (kind == _ROW or kind == _COPY_DATA) and head and head.passes_rows:  # noqa: SIM109
+            if head and kind in head.unseen:
                 at += length + 1
                 continue
             end = at + length + 1

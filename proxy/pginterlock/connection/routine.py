@@ -1,13 +1,18 @@
-"""BEGIN and routine writes, sent at once like known reads.
+"""Routine writes, sent at once like known reads.
 
 A write is routine when an earlier one of its shape passed Text with no match, and a unique key or a plain VALUES list
 bounds it below every rule. Nothing about it needs waiting for, and Measure still judges it at COMMIT.
 """
 
+from functools import partial
+
 from pginterlock.connection.link import IN_BLOCK, Request
+from pginterlock.connection.outcomes import Stopped
 from pginterlock.connection.runner import Runner
 from pginterlock.connection.simple import bound_values
+from pginterlock.connection.unit import BIND, Unit, acknowledged, complete, ready
 from pginterlock.connection.watch import rows_in
+from pginterlock.gates.admission import Admission
 from pginterlock.gates.judged import Judged, Judgement, bare
 from pginterlock.gates.transaction import Transaction
 from pginterlock.gates.transcript import Entry
@@ -15,9 +20,24 @@ from pginterlock.radius.backend import NO_VALUES
 from pginterlock.sql.facts import Statement
 from pginterlock.wire import backend, frontend
 
-_QUERY, _BIND, _DESCRIBE, _EXECUTE, _SYNC = b"QBDES"
+_QUERY, _SYNC = b"QS"
 _COMPLETE, _ERROR, _READY = b"CEZ"
-_BEGIN = frontend.Query(b"BEGIN READ WRITE").encode()
+# The whole answer to most, and the rows that it reports.
+_USUAL = {
+    before + complete(b"%b %d" % (command, rows)) + ready(IN_BLOCK): rows
+    for before in map(acknowledged, (b"", b"B", b"BD", b"PB", b"PBD"))
+    for command in (b"UPDATE", b"DELETE", b"INSERT 0")
+    for rows in range(4)
+}
+
+
+def _entry(judgement: Judgement, text: str, unit: Unit | None, rows: int | None) -> Entry:
+    bound = NO_VALUES
+    if unit:
+        bind = frontend.decode(BIND, unit.bind[5:])
+        assert isinstance(bind, frontend.Bind)
+        bound = bound_values(unit.types, bind.formats, bind.values)
+    return Entry(Judged(Statement(text, 0, judgement.facts), judgement), bound, rows)
 
 
 class Routine:
@@ -26,74 +46,71 @@ class Routine:
     passes_rows = True
 
     def __init__(self, runner: Runner) -> None:
-        self.busy = False
         self._runner = runner
         self._link = runner.line.link
+        self._client = runner.line.client
         self._environment = runner.line.environment
         self._gates = runner.gates
         self._transactions = runner.transactions
-        self._write: tuple[Entry, Transaction] | None = None
-        self._query = (Request(_QUERY, self),)
-        self._execute = (Request(_EXECUTE, self), Request(_SYNC, self))
+        self._write: tuple[Transaction, Judgement, str, Unit | None, int] | None = None
 
-    def query(self, message: bytes, raw: bytes, judgement: Judgement) -> bool:
-        """Send it, if nothing stands in the way."""
-        if judgement.facts.control:
-            if not self._transactions.can_begin_at_once():
-                return False
-            self._gates.ledger.count(judgement.verdict)
-            self._write, message = None, _BEGIN
-        elif not self._admit(judgement, raw, None):
-            return False
-        self.busy = True
-        self._link.send(message, self._query, synced=True)
-        return True
-
-    def batch(
-        self, messages: list[bytes], raw: bytes, types: tuple[int, ...], judgement: Judgement, parse: Request | None
-    ) -> bool:
-        """The same for [Parse], Bind, [Describe], Execute, Sync."""
-        bind = frontend.decode(_BIND, messages[parse is not None][5:])
-        assert isinstance(bind, frontend.Bind)
-        if judgement.facts.control or not self._admit(judgement, raw, (types, bind)):
-            return False
-        requests = [Request(parse.kind, self, parse.accepted)] if parse else []
-        requests.append(Request(_BIND, self, self.forget_portal))
-        requests += [Request(_DESCRIBE, self)] * (messages[-3][0] == _DESCRIBE)
-        self.busy = True
-        self._link.send(b"".join(messages), (*requests, *self._execute), synced=True)
-        return True
-
-    def forget_portal(self) -> None:
-        self._runner.names.portals.pop(b"", None)
-
-    def _admit(self, judgement: Judgement, raw: bytes, bind: tuple[tuple[int, ...], frontend.Bind] | None) -> bool:
+    def send(self, data: bytes, raw: bytes, judgement: Judgement, unit: Unit | None) -> bool:
+        """`data` is a Query, or all of `unit`. False if anything stands in the way."""
         transaction, link = self._transactions.current, self._link
-        if transaction is None or link.requests or link.unsynced or link.status != IN_BLOCK:
+        if transaction is None or link.status != IN_BLOCK or not self._environment.counting:
             return False
-        if not self._environment.counting or not self._gates.admit_routine(judgement, transaction):
+        if not self._gates.admit_routine(judgement, transaction):
             return False
-        judged = Judged(Statement(bare(raw.decode(self._environment.codec)), 0, judgement.facts), judgement)
-        bound = bound_values(bind[0], bind[1].formats, bind[1].values) if bind else NO_VALUES
-        self._write = Entry(judged, bound), transaction
+        self._runner.routine_busy = True
+        link.expect(data, self._glance)
+        self._write = transaction, judgement, bare(raw.decode(self._environment.codec)), unit, len(data) + len(raw)
         return True
+
+    def _glance(self, data: bytes) -> bool:
+        assert self._write
+        rows, unit = _USUAL.get(data) if len(data) < 64 else None, self._write[3]
+        if rows is None:
+            messages = unit.messages() if unit else [(b"Q", None)]
+            self._link.requests.extend(Request(message[0], self, accepted) for message, accepted in messages)
+            if unit:
+                self._link.requests.append(Request(_SYNC, self))
+            return False
+        self._client.send(data)
+        self._runner.routine_busy = False
+        if unit:
+            unit.accepted()
+        self._ran(rows)
+        return True
+
+    def _ran(self, rows: int | None) -> None:
+        assert self._write
+        transaction, judgement, text, unit, size = self._write
+        self._write = None
+        self._gates.ledger.wrote(judgement, text, rows or 0)
+        transaction.transcript.add_later(partial(_entry, judgement, text, unit, rows), size)
+        transaction.unapproved = True
 
     def take(self, kind: int, message: bytes) -> bytes | None:
+        runner = self._runner
         if kind == _READY:
-            self.busy = False
-            if self._runner.failed_routine:
-                self._runner.line.client.wake()
+            if runner.unfinished:
                 return None  # the session sends one when the retry guard is armed
-            if self._write is None and message[5] == IN_BLOCK:
-                self._transactions.opened(explicit=True, writable=True)
-        elif self._write is None:
-            pass
+            runner.routine_busy = False
         elif kind == _COMPLETE:
-            (judged, bound, _), transaction = self._write
-            self._gates.ran_routine(Entry(judged, bound, rows_in(message)), transaction)
+            self._ran(rows_in(message))
         elif kind == _ERROR:
             error = backend.decode(kind, message[5:])
             assert isinstance(error, backend.ErrorResponse)
-            self._runner.failed_routine = self._write[0], error.fields
-            return self._runner.errors.amend_relayed(message, self._write[0].judged)
+            if self._write is None:
+                return runner.errors.amend_relayed(message)
+            _, judgement, text, unit, _ = self._write
+            runner.hand_over(partial(self._failed, partial(_entry, judgement, text, unit, None), Stopped(error.fields)))
+            self._write = None
+            return runner.errors.amend_relayed(message, _entry(judgement, text, None, None).judged)
         return message
+
+    async def _failed(self, make: partial[Entry], error: Stopped) -> None:
+        entry = make()
+        admission = Admission(entry, entry.judged.judgement.verdict)
+        await self._gates.failed(admission, error.sqlstate, error.message, self._transactions.current)
+        raise error

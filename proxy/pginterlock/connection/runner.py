@@ -1,9 +1,11 @@
 """Takes one statement through the gates and to the backend, whichever protocol it came by."""
 
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 from pginterlock.connection import virtual
 from pginterlock.connection.errors import Errors
+from pginterlock.connection.handshake.parameters import boolean
 from pginterlock.connection.line import Line, Outgoing
 from pginterlock.connection.link import FAILED, IDLE
 from pginterlock.connection.names import Names, Portal
@@ -21,8 +23,6 @@ from pginterlock.gates.transcript import Entry
 from pginterlock.radius.backend import NO_VALUES, BackendError, Bound
 from pginterlock.sql.facts import Effect, Facts
 
-_ON = ("on", "true", "yes", "1")
-
 
 class Runner:
     def __init__(self, line: Line, gates: Gates, guard: Guard, agent: Agent) -> None:
@@ -38,7 +38,8 @@ class Runner:
         # A CommandComplete that waits for the proxy's COMMIT, so that a refusal there is the statement's own error.
         # psql would print `DELETE 500` before it, and psycopg cannot leave a pipeline whose Sync fails.
         self.kept_tag: bytes | None = None
-        self.failed_routine: tuple[Entry, dict[str, bytes]] | None = None  # its ReadyForQuery is still owed
+        self.routine_busy = False  # something routine has been sent, and its ReadyForQuery is still owed
+        self.unfinished: Callable[[], Awaitable[None]] | None = None  # what the coroutine must do about it
         self._agent = agent
         self._link = line.link
         self._environment = line.environment
@@ -58,6 +59,11 @@ class Runner:
                 raise
             self.gates.text.forget_scope()
             self.gates.text.codec = self._environment.codec
+
+    def hand_over(self, rest: Callable[[], Awaitable[None]]) -> None:
+        """Something routine has met with the unexpected. The coroutine runs `rest`, and ends the unit."""
+        self.unfinished = rest
+        self.line.client.wake()
 
     def release_tag(self) -> None:
         if self.kept_tag:
@@ -84,7 +90,7 @@ class Runner:
                 self.gates.ledger.count(judgement.verdict)
             if transaction and facts.control.action not in ("begin", "commit"):
                 transaction.statements += 1
-            await self._control(judged, outgoing, watch)
+            await self.control(judged, transactions.control(judged, outgoing, watch))
             return
 
         if transaction:
@@ -137,9 +143,9 @@ class Runner:
             self.in_hand = Entry(judged, bound)
             raise refusal.needs_transaction(f"this {facts.kind.upper()}", parameters=bool(bound.values))
 
-    async def _control(self, judged: Judged, outgoing: Outgoing, watch: Watch) -> None:
+    async def control(self, judged: Judged, step: Awaitable[None]) -> None:
         try:
-            await self.transactions.control(judged, outgoing, watch)
+            await step
         except Stopped as error:
             await self.gates.ledger.failed(Entry(judged, NO_VALUES), error.sqlstate, error.message)
             raise
@@ -190,7 +196,7 @@ class Runner:
         if facts.settings or judgement.opaque:
             for setting in facts.settings:
                 if setting.name == "transaction_read_only":
-                    self.transactions.set_read_only((setting.value or "").lower() in _ON)
+                    self.transactions.set_read_only(bool(boolean(self._environment.encode(setting.value or ""))))
             await self._environment.after(facts, self.line, opaque=judgement.opaque)
 
     async def resume(self, outgoing: Outgoing, portal: Portal | None) -> None:

@@ -100,13 +100,13 @@ class Session:
     async def _serve(self) -> None:
         runner, dispatch = await self._greet()
         client, link = self._line.client, self._line.link
-        shortcut = Shortcut(runner, self._login.agent.name).forward
+        shortcut = Shortcut(runner, self._login.agent.name)
         for turn in itertools.count():
             if link.lost:
                 break
             if turn % 16 == 15 and len(client.inbox) > 16:
                 await asyncio.sleep(0)  # input that needs no round trip would otherwise keep the event loop
-            if runner.failed_routine:
+            if runner.routine_busy:
                 await dispatch.catch_up()
             at_rest = dispatch.at_rest
             if self._draining and at_rest and runner.transactions.current is None and not link.unsynced:
@@ -115,7 +115,9 @@ class Session:
                 await link.drain()  # which may begin a transaction
                 continue
             if client.inbox and at_rest:
-                shortcut()
+                shortcut.forward()
+                if runner.routine_busy and (client.inbox or client.gone):
+                    continue
             if not link.writable:
                 await link.room()
             elif client.inbox and client.writable:
@@ -123,8 +125,10 @@ class Session:
             elif client.gone:
                 await link.drain()
                 raise ClientGone
+            elif at_rest and not self._draining:
+                await client.wait(shortcut.forward, shortcut.query)
             else:
-                await client.wait(shortcut if at_rest and not self._draining else None)
+                await client.wait()
         raise BackendLost
 
     async def _greet(self) -> tuple[Runner, Dispatch]:
@@ -167,16 +171,18 @@ class Session:
         """What to tell the client, if it is there to be told."""
         error = None if task.cancelled() or not task.done() else task.exception()
         about = {"agent": self._login.agent.name, "database": self._login.database}
+        in_doubt = self._runner and self._runner.transactions.committing
+        outcome = (
+            "it is not known whether the COMMIT took effect" if in_doubt else "nothing that was open was committed"
+        )
         match error:
             case None:
-                return Closing("57P01", "the proxy is shutting down; nothing that was open was committed")
+                return Closing("57P01", f"the proxy is shutting down; {outcome}")
             case Closing():
                 return error
             case ClientGone():
                 return None
             case BackendLost():
-                in_doubt = self._runner and self._runner.transactions.committing
-                outcome = "it is not known whether the COMMIT took effect" if in_doubt else "nothing open was committed"
                 return None if self._line.link.said_why else Closing("08006", f"lost Postgres; {outcome}")
             case ProtocolError():
                 return Closing("08P01", str(error))
@@ -184,7 +190,7 @@ class Session:
                 log.warning("closed a connection in doubt: %s", type(error).__name__, extra=about)
                 return Closing("08006", f"closing the connection: {error}")
         log.error("closed a connection after an internal error", exc_info=error, extra=about)
-        return Closing("XX000", "internal error; nothing that was open was committed. Tell your user.")
+        return Closing("XX000", f"internal error; {outcome}. Tell your user.")
 
     async def _close(self, why: Closing | None) -> None:
         line, client, link = self._line, self._line.client, self._line.link

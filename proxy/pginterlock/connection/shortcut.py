@@ -1,4 +1,4 @@
-"""The read path: what is known to be an allowed read goes to the backend at once, with no task switch and no parse.
+"""The fast path: a known read, or anything routine, goes to the backend at once, with no task switch and no parse.
 
 It takes whole units only, a Query or a batch up to its Sync, and leaves anything in doubt to the session's coroutine.
 """
@@ -8,20 +8,29 @@ from functools import partial
 from itertools import islice
 
 from pginterlock.connection.asker import RESERVED
-from pginterlock.connection.link import RELAYED, Request
+from pginterlock.connection.brackets import Brackets
+from pginterlock.connection.link import RELAYED, SKIMMED_QUERY, SYNC_MESSAGE, Request
 from pginterlock.connection.names import NAME_BYTES, Parsed
 from pginterlock.connection.routine import Routine
 from pginterlock.connection.runner import Runner
-from pginterlock.gates.memory import KEY_SIZE, Known
-from pginterlock.sql.shape import text_key
-from pginterlock.wire.framing import ProtocolError
+from pginterlock.connection.unit import Unit, acknowledged
+from pginterlock.gates.memory import KEY_SIZE
 
 _QUERY, _PARSE, _BIND, _DESCRIBE, _EXECUTE, _SYNC, _FLUSH = b"QPBDESH"
 _TURNS = 64  # units at a time, so that one client's pipeline does not keep the others waiting
-_ONE_QUERY = (RELAYED[_QUERY],)
-_ONE_STATEMENT = (b"BES", b"BDES", b"PBES", b"PBDES")
 _DESCRIBE_UNNAMED = b"D\0\0\0\6P\0"
 _EXECUTE_ALL = b"E\0\0\0\x09\0\0\0\0\0"
+_ANSWERS = {
+    (parses, describes): acknowledged(b"P" * parses + b"B" + b"D" * describes)
+    for parses in (0, 1)
+    for describes in (0, 1)
+}
+# What follows the names in a Bind with no values, as drivers write it.
+_NO_VALUES = frozenset(
+    formats + b"\0\0" + results
+    for formats in (b"\0\0", b"\0\1\0\0", b"\0\1\0\1")
+    for results in (b"\0\0", b"\0\1\0\0", b"\0\1\0\1")
+)
 
 
 class Shortcut:
@@ -36,48 +45,47 @@ class Shortcut:
         self._portals = runner.names.portals
         self._memory = runner.guard.memory
         self._routine = Routine(runner)
+        self._brackets = Brackets(runner)
         self._limit = runner.guard.settings.limits.prepared_statements
         self._count = partial(runner.guard.meter.statement, agent, "allow")
+        self._one_query = (RELAYED[_QUERY] if self._link.trace else SKIMMED_QUERY,)
         self._naming = False  # an unanswered Parse may be about to change what a name means
 
-    def forward(self) -> None:
-        link, inbox, transaction = self._link, self._inbox, self._transactions.current
-        if link.skipping or link.lost or self._environment.unsettled or self._runner.failed_routine:
-            return
-        if transaction and (not transaction.explicit or transaction.schema.judged):
-            return
-        turns = _TURNS
-        while inbox and link.writable and not self._routine.busy and (turns := turns - 1):
-            message = inbox[0]
-            if message[0] != _QUERY:
-                if not self._forward_reads() and not self._forward_routine():
-                    return
-                continue
-            raw = message[5:-1]
-            known = 0 if message[-1] else self._known(raw)
-            if not isinstance(known, int):
-                if not self._routine.query(message, raw, known):
-                    return
-            elif known:
-                link.send(message, _ONE_QUERY, synced=True)
-                self._count()
-                for _ in range(1, known):
-                    self._count()
-                if transaction:
-                    transaction.transcript.reads.append(raw)
-            else:
-                return
-            inbox.popleft()
+    def _is_open(self) -> bool:
+        link, transaction = self._link, self._transactions.current
+        if link.skipping or link.lost or not link.writable or self._environment.unsettled or self._runner.routine_busy:
+            return False
+        return transaction is None or (transaction.explicit and not transaction.schema.judged)
 
-    def _known(self, raw: bytes) -> Known:
-        """0 for text that must be looked at."""
-        texts = self._text.known
-        if len(raw) > KEY_SIZE or 0 in raw:
-            return 0
-        if known := texts.get(raw):
-            return known
-        key = text_key(raw) if texts else None
-        return texts.get(b"\0" + key, 0) if key else 0
+    def forward(self) -> None:
+        inbox, turns = self._inbox, _TURNS
+        while inbox and (turns := turns - 1):
+            if inbox[0][0] == _QUERY:
+                if not self.query(inbox[0]):
+                    return
+                inbox.popleft()
+            elif not self._is_open() or not (self._forward_reads() or self._forward_routine()):
+                return
+
+    def query(self, message: bytes) -> bool:
+        link, raw = self._link, message[5:-1]
+        known = self._text.recall(raw)
+        if not known or message[-1] or not self._is_open():
+            return False
+        if not isinstance(known, int):
+            sender = self._brackets if known.facts.control else self._routine
+            return not link.requests and not link.unsynced and sender.send(message, raw, known, None)
+        link.send(message, self._one_query, synced=True)
+        self._count()
+        if known > 1:
+            for _ in range(1, known):
+                self._count()
+        if transaction := self._transactions.current:
+            transaction.transcript.reads.append(raw)
+        return True
+
+    def _forget_portal(self) -> None:
+        self._portals.pop(b"", None)
 
     def _bound(self, bind: bytes, parsed: dict[bytes, Parsed]) -> Parsed | None:
         """The statement that a Bind of the unnamed portal names.
@@ -106,10 +114,10 @@ class Shortcut:
             request = RELAYED.get(kind)
             if kind == _BIND:
                 bound = self._bound(message, parsed)
-                if bound is None or self._known(bound.raw) != 1:
+                if bound is None or self._text.recall(bound.raw) != 1:
                     return False
                 if b"" in self._portals:
-                    request = Request(_BIND, None, self._routine.forget_portal)
+                    request = Request(_BIND, None, self._forget_portal)
             elif kind == _EXECUTE and bound and len(message) == 10 and not message[5]:
                 executed.append(bound.raw)
             elif kind == _PARSE:
@@ -136,27 +144,28 @@ class Shortcut:
         return True
 
     def _forward_routine(self) -> bool:
-        messages = list(islice(self._inbox, 5))
-        kinds = bytes([message[0] for message in messages])
-        del messages[kinds.find(_SYNC) + 1 :]
-        if kinds[: len(messages)] not in _ONE_STATEMENT or messages[-2] != _EXECUTE_ALL:
+        link, inbox = self._link, self._inbox
+        parts = list(islice(inbox, 5))
+        if link.requests or link.unsynced or SYNC_MESSAGE not in parts:
             return False
-        parsed: dict[bytes, Parsed] = {}
-        parse = self._parse(messages[0], parsed, reads_only=False) if kinds[0] == _PARSE else None
-        if (kinds[0] == _PARSE and parse is None) or (
-            _DESCRIBE in kinds[: len(messages)] and messages[-3] != _DESCRIBE_UNNAMED
-        ):
+        del parts[parts.index(SYNC_MESSAGE) :]
+        parses, describes = inbox[0][0] == _PARSE, _DESCRIBE_UNNAMED in parts[-2:-1]
+        if len(parts) != 2 + parses + describes or parts[-1] != _EXECUTE_ALL or parts[parses][0] != _BIND:
             return False
-        statement = self._bound(messages[parse is not None], parsed)
-        if statement is None or isinstance(known := self._known(statement.raw), int):
+        bind, parsed = parts[parses], dict[bytes, Parsed]()
+        parse = self._parse(parts[0], parsed, reads_only=False) if parses else None
+        statement = None if parses and parse is None else self._bound(bind, parsed)
+        if statement is None or isinstance(known := self._text.recall(statement.raw), int):
             return False
-        try:
-            if not self._routine.batch(messages, statement.raw, statement.types, known, parse):
-                return False
-        except ProtocolError:
-            return False  # the coroutine finds it too, and closes the connection
-        for _ in messages:
-            self._inbox.popleft()
+        if known.facts.control and (statement.types or bind[bind.index(0, 6) + 1 :] not in _NO_VALUES):
+            return False
+        on_parsed = parse.accepted if parse else None
+        unit = Unit(parts, bind, statement.types, _ANSWERS[parses, describes], on_parsed, self._forget_portal)
+        sender = self._brackets if known.facts.control else self._routine
+        if not sender.send(b"".join(parts) + SYNC_MESSAGE, statement.raw, known, unit):
+            return False
+        for _ in range(len(parts) + 1):
+            inbox.popleft()
         return True
 
     def _parse(self, message: bytes, parsed: dict[bytes, Parsed], *, reads_only: bool) -> Request | None:
@@ -164,7 +173,7 @@ class Shortcut:
             return None
         name, raw, rest = [*message[5:].split(b"\0", 2), b"", b""][:3]
         count = int.from_bytes(rest[:2])
-        known = self._known(raw)
+        known = self._text.recall(raw)
         if len(rest) != 2 + 4 * count or (known != 1 if reads_only else isinstance(known, int)):
             return None
         if name and (

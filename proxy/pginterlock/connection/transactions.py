@@ -1,9 +1,9 @@
-"""Opening, committing and rolling back. Every way to commit is here, and each passes Measure.
+"""Opening, committing and rolling back. Every way to commit passes Measure, here or in brackets.py.
 
-The backend is read-only by default. Only `open`, `begin` and `alone` lift that.
+The backend is read-only by default. Only `open`, `_begin` and `alone` lift that, and a routine BEGIN (brackets.py).
 """
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 
 from pginterlock.connection.asker import Batch
@@ -16,13 +16,14 @@ from pginterlock.gates.judged import Judged
 from pginterlock.gates.path import Gates
 from pginterlock.gates.settings import Agent, Settings
 from pginterlock.gates.transaction import Transaction
-from pginterlock.radius.backend import BackendError
+from pginterlock.radius.backend import BackendError, Row
 from pginterlock.radius.measure import ZERO_COUNTERS
 from pginterlock.record.marker import PREFIX
 from pginterlock.sql.facts import Control
 from pginterlock.sql.tree import quote
 from pginterlock.wire import backend
 
+LIFT, SEAL = "SET TRANSACTION READ WRITE", "SET TRANSACTION READ ONLY"
 _MARK = "SELECT pg_catalog.pg_logical_emit_message(true, $1::pg_catalog.text, $2::pg_catalog.text)"
 _SAVEPOINT_WORDS = {"savepoint": "SAVEPOINT", "release": "RELEASE SAVEPOINT", "rollback_to": "ROLLBACK TO SAVEPOINT"}
 _SAVEPOINT_TAGS = {"savepoint": b"SAVEPOINT", "release": b"RELEASE", "rollback_to": b"ROLLBACK"}
@@ -57,8 +58,8 @@ class Transactions:
         at_rest = self.current is None and not link.requests and not link.unsynced and not self.counters_dirty
         return at_rest and environment.backstop and environment.may_write
 
-    def opened(self, *, explicit: bool, writable: bool) -> None:
-        self.current = Transaction(explicit, writable, measured=writable)
+    def opened(self, *, explicit: bool, writable: bool, routine: bool = False) -> None:
+        self.current = Transaction(explicit, writable, writable, routine)
         self.begun_in_unit = True
         self._gates.text.snapshot_may_be_old = True
 
@@ -104,9 +105,12 @@ class Transactions:
         await self._start_afresh()
         writable = self._environment.may_write if control.read_only is None else not control.read_only
         lifts = writable and control.read_only is None and self._environment.backstop
-        lift = self._line.batch("SET TRANSACTION READ WRITE", notices=False) if lifts else None
+        lift = self._line.batch(LIFT, notices=False) if lifts else None
+        await self.begun(self._line.deliver(outgoing, watch, after=lift), writable=writable)
+
+    async def begun(self, answer: Awaitable[None], *, writable: bool) -> None:
         try:
-            await self._line.deliver(outgoing, watch, after=lift)
+            await answer
         finally:
             if self._link.status != IDLE:
                 self.opened(explicit=True, writable=writable)
@@ -165,20 +169,25 @@ class Transactions:
         characteristics = f"ISOLATION LEVEL {isolation} {'DEFERRABLE' if deferrable == 'on' else 'NOT DEFERRABLE'}"
         await self.open(explicit=True, characteristics=characteristics, writable=writable)
 
-    async def commit(self, outgoing: Outgoing | None = None, watch: Watch | None = None) -> None:
-        """With the client's COMMIT, or else one of the proxy's. If it fails, the transaction is rolled back."""
+    async def commit(
+        self,
+        outgoing: Outgoing | None = None,
+        watch: Watch | None = None,
+        *,
+        counted: Batch | None = None,
+        sealed: Batch | None = None,
+    ) -> None:
+        """With the client's COMMIT, or else one of the proxy's. If it fails, the transaction is rolled back.
+
+        A routine commit may have come part of the way: it has `counted`, or has also `sealed` and sent the COMMIT.
+        """
         transaction = self.current
         assert transaction
         try:
-            seal = await self._measure(transaction)
-            self._line.check_cancelled()
-            self.committing = transaction
-            if outgoing and watch:
-                await self._line.deliver(outgoing, watch, before=seal)
+            if sealed and outgoing and watch:
+                await self._line.conclude(outgoing, watch, sealed, None)
             else:
-                seal = seal or self._line.batch()
-                self._line.add(seal, "COMMIT")
-                await self._line.finish(seal, sync=True)
+                await self._send_commit(transaction, outgoing, watch, counted)
         except (refusal.Refusal, BackendError, Stopped):
             unsent = outgoing.messages[:-1] if outgoing and self.committing is None else None
             self.committing = None
@@ -186,18 +195,32 @@ class Transactions:
             if unsent and watch:
                 await self._line.deliver(Outgoing(unsent, simple=False), watch)  # only its Execute fails
             raise
-        self.committing = None
         self.committed_in_unit |= transaction.record_id is not None
         await self._closed(committed=True)
 
-    async def _measure(self, transaction: Transaction) -> Batch | None:
+    async def _send_commit(
+        self, transaction: Transaction, outgoing: Outgoing | None, watch: Watch | None, counted: Batch | None
+    ) -> None:
+        if counted:
+            counted.check()
+        seal = await self._measure(transaction, counted.results[-1][0] if counted else None)
+        self._line.check_cancelled()
+        self.committing = transaction
+        if outgoing and watch:
+            await self._line.deliver(outgoing, watch, before=seal)
+        else:
+            seal = seal or self._line.batch()
+            self._line.add(seal, "COMMIT")
+            await self._line.finish(seal, sync=True)
+
+    async def _measure(self, transaction: Transaction, changes: Row | None) -> Batch | None:
         """Pass the measure gate. Returns what must run between the count and COMMIT."""
         backstop = self._environment.backstop
         if backstop and transaction.second_begin and not transaction.statements and not transaction.transcript.reads:
             raise refusal.empty_transaction()
         if not transaction.measured or self._environment.standby:
             return None
-        await self._gates.measure.clear(transaction, may_write=transaction.explicit or self.wraps)
+        await self._gates.measure.clear(transaction, changes, may_write=transaction.explicit or self.wraps)
         seal = self._line.batch()
         if marker := await self._gates.ledger.mark(transaction, self._line):
             self._line.add(seal, _MARK, (PREFIX, marker))
@@ -206,7 +229,7 @@ class Transactions:
             # writing, but a subtransaction would undo that setting as it ends, so none may be open.
             for name in [name for name in transaction.savepoints if name == transaction.savepoints[0]]:
                 self._line.add(seal, f"RELEASE {quote(name)}", keep=False)
-            self._line.add(seal, "SET TRANSACTION READ ONLY")
+            self._line.add(seal, SEAL)
         return seal
 
     async def roll_back(self) -> None:
@@ -222,12 +245,17 @@ class Transactions:
             raise Doubt("could not roll back") from error
         await self._closed(committed=False)
 
-    async def _closed(self, *, committed: bool) -> None:
-        transaction, self.current = self.current, None
+    def leave(self) -> None:
+        """The backend is no longer in the transaction."""
+        self.current = self.committing = None
         self.begun_in_unit = False
         self._environment.transaction_boundary(ended=True)
         self._gates.text.transaction_ended()
         self._ended()
+
+    async def _closed(self, *, committed: bool) -> None:
+        transaction = self.current
+        self.leave()
         if transaction is None:
             return
         if committed:

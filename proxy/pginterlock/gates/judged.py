@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import Enum
+from functools import cached_property
 from typing import NamedTuple
 
 from pginterlock.policy.policy import Policy
@@ -30,7 +31,7 @@ class Needs(Enum):
     TRANSACTION = 2  # a write
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Judgement:
     """The part that statements with equal facts share."""
 
@@ -48,6 +49,19 @@ class Judgement:
     hidden: frozenset[str] | None  # the sensitive columns within its reach; None: all of them
     near_secrets: bool  # `hidden` is not empty
     targets: tuple[str | None, ...]  # for each Write, its table as Measure names it; None if temporary or unknown
+
+    @cached_property
+    def filters(self) -> tuple[tuple[str, frozenset[str] | None], ...]:
+        """For the retry guard: each table written, with the columns that its WHERE compares for equality, if any."""
+        facts = self.facts
+        return tuple(
+            (
+                table,
+                write.equality_columns if write.operation in ("update", "delete") and facts.kind != "insert" else None,
+            )
+            for write, table in zip(facts.writes, self.targets, strict=True)
+            if table
+        )
 
     @property
     def writes(self) -> bool:

@@ -2,11 +2,13 @@
 
 import contextlib
 import logging
-from typing import Literal
+from functools import partial
+from typing import Any, Literal
 
 from pginterlock.gates.commit import Commit
 from pginterlock.gates.guard import Guard
-from pginterlock.gates.judged import Needs
+from pginterlock.gates.judged import Judgement, Needs
+from pginterlock.gates.port import Scope
 from pginterlock.gates.refusal import Refusal
 from pginterlock.gates.text import TextGate
 from pginterlock.gates.transaction import Transaction
@@ -24,7 +26,6 @@ log = logging.getLogger(__name__)
 
 # After these the right next step is the same statement again, so they do not arm the retry guard.
 _RESEND = frozenset({"25P01", "55000", "40001", "40P01", "58000"})
-_SMALL = 2000  # bytes of a transaction's text and values
 
 
 class Ledger:
@@ -44,9 +45,12 @@ class Ledger:
             shapes = "; ".join(dict.fromkeys(map(shape_of, texts)))
             self._guard.desk.observe(self._agent, self._database, verdict.matches, shapes)
 
-    def wrote(self, last: Filter, *, failed: bool) -> None:
+    def wrote(self, judgement: Judgement, sql: str, rows: int, failed: bool = False) -> None:
         if self._guard.policy.uses("retry"):
-            self._guard.activity.wrote(self._agent, self._database, last, failed=failed)
+            for table, columns in judgement.filters:
+                self._guard.activity.wrote(
+                    self._agent, self._database, Filter(table, columns, rows, sql), failed=failed
+                )
 
     async def refused(self, refusal: Refusal, entry: Entry | None) -> None:
         sql = entry.masked_text()[0] if entry else None
@@ -83,43 +87,46 @@ class Ledger:
             record_id = self._guard.record.new_id()
             tickets = [ticket.id] if ticket else []
             commit = Commit(self._database, self._text.last_scope, [entry], {}, verdict, tickets, grant)
-            self._append(record_id, commit, small=False)
+            self._append(record_id, *commit.describe())
         if ticket:
             await self.settle(ticket, "ran", record_id=record_id)
 
-    async def mark(self, transaction: Transaction, backend: Backend) -> str | None:
-        """Give a transaction that wrote its id in the record. Returns its WAL marker, if the recorder wants one."""
-        entries = transaction.transcript.entries
-        if transaction.changes or any(entry.judged.judgement.needs is Needs.TRANSACTION for entry in entries):
+    def name(self, transaction: Transaction) -> None:
+        """Give a transaction that wrote its id in the record."""
+        transcript = transaction.transcript
+        if transaction.changes or any(
+            entry.judged.judgement.needs is Needs.TRANSACTION for entry in transcript.entries
+        ):
             transaction.record_id = self._guard.record.new_id()
-            if self._guard.record.marking:
-                ((xid,),) = await backend.ask(XID)
-                return self._guard.record.marker_text(transaction.record_id, int(xid) if xid else None)
-        return None
+
+    async def mark(self, transaction: Transaction, backend: Backend) -> str | None:
+        """Name it. Returns its WAL marker, if the recorder wants one."""
+        self.name(transaction)
+        if transaction.record_id is None or not self._guard.record.marking:
+            return None
+        ((xid,),) = await backend.ask(XID)
+        return self._guard.record.marker_text(transaction.record_id, int(xid) if xid else None)
 
     async def committed(self, transaction: Transaction, *, in_doubt: bool = False) -> None:
         """`in_doubt`: COMMIT was sent, and the connection ended before its answer."""
-        transcript = transaction.transcript
         if transaction.schema.changed:
             self._guard.memory.forget()
-        for (_, operation), rows in transaction.changes.items():
-            if rows and not in_doubt:
-                self._guard.meter.rows_committed(self._agent, operation, rows)
-        if transaction.record_id:
-            commit = Commit(
-                self._database,
-                self._text.last_scope,
-                transcript.entries,
-                transaction.changes,
-                transaction.verdict,
-                [spent.ticket.id for spent in transaction.spent],
-                transaction.grant,
-                transcript.omitted,
-                in_doubt,
-            )
-            self._append(transaction.record_id, commit, small=transcript.size < _SMALL)
+        self.enter(transaction, in_doubt)
         for spent in () if in_doubt else transaction.spent:
             await self.settle(spent.ticket, "committed", record_id=transaction.record_id)
+
+    def enter(self, transaction: Transaction, in_doubt: bool = False) -> None:
+        """All that `committed` does for a transaction with no DDL and no approval."""
+        guard = self._guard
+        for (_, operation), rows in transaction.changes.items():
+            if rows and not in_doubt:
+                guard.meter.rows_committed(self._agent, operation, rows)
+        if record_id := transaction.record_id:
+            describe = partial(_describe, self._database, self._text.last_scope, transaction, in_doubt)
+            if transaction.transcript.small:
+                guard.record.append_commit(self._agent, record_id, describe)
+            else:
+                self._append(record_id, *describe())
 
     async def rolled_back(self, transaction: Transaction) -> None:
         """Call only for a rollback that the proxy saw. It may be called again for the same transaction."""
@@ -151,9 +158,14 @@ class Ledger:
         except StoreError as error:
             log.warning("could not store the outcome of ticket %s, which stays spent: %s", ticket.id, error)
 
-    def _append(self, record_id: str, commit: Commit, *, small: bool) -> None:
-        if small:
-            self._guard.record.append_commit(self._agent, record_id, commit.describe)
-        else:
-            body, tables = commit.describe()
-            self._guard.record.append("commit", self._agent, body, id=record_id, tables=tables)
+    def _append(self, record_id: str, body: dict[str, Any], tables: list[str]) -> None:
+        self._guard.record.append("commit", self._agent, body, id=record_id, tables=tables)
+
+
+def _describe(
+    database: str, scope: Scope | None, transaction: Transaction, in_doubt: bool
+) -> tuple[dict[str, Any], list[str]]:
+    transcript, tickets = transaction.transcript, [spent.ticket.id for spent in transaction.spent]
+    changes, verdict, grant = transaction.changes, transaction.verdict, transaction.grant
+    entries = transcript.entries
+    return Commit(database, scope, entries, changes, verdict, tickets, grant, transcript.omitted, in_doubt).describe()

@@ -1,6 +1,7 @@
 """The measure gate: may this transaction, with all that it really changed, commit?"""
 
 import time
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 
@@ -10,6 +11,7 @@ from pginterlock.gates.guard import Guard
 from pginterlock.gates.hold import HoldGate, Question
 from pginterlock.gates.judged import LARGE_TEXT
 from pginterlock.gates.ledger import Ledger
+from pginterlock.gates.memory import Reading
 from pginterlock.gates.port import Port, warn
 from pginterlock.gates.text import TextGate
 from pginterlock.gates.transaction import Spent, Transaction
@@ -41,13 +43,38 @@ class MeasureGate:
         self._ledger = ledger
         self._view = guard.memory.view(("tables", text.cluster, database))
 
-    async def clear(self, transaction: Transaction, *, may_write: bool) -> None:
-        """Return once the transaction may commit. `may_write` is False for one wrapped only as a courtesy."""
+    def clear_routine(self, transaction: Transaction, changes: Row, started: float) -> bool:
+        """What `clear` would do for a routine transaction, if no rule matches and it takes no waiting.
+
+        Otherwise False, and nothing done.
+        """
+        guard, reading = self._guard, self._view.measurements.get(changes)
+        if reading is None or reading.found.blind or reading.found.foreign:
+            return False
+        if reading.changes:
+            spends = reading.spends if guard.policy.uses("budget") else 0
+            spent = guard.activity.spent(self._agent) if spends else 0
+            if spent is None or guard.record.blocked:
+                return False
+            if guard.policy.judge_measure(self._agent, self._database, reading.changes, budget=spent + spends).matches:
+                return False
+            if spends:
+                guard.activity.spend(self._agent, spends)
+                transaction.budget_charged = spends
+            transaction.changes = dict(reading.found.all_totals)
+            guard.meter.gate_seconds("measure", time.perf_counter() - started)
+        return True
+
+    async def clear(self, transaction: Transaction, changes: Row | None = None, *, may_write: bool) -> None:
+        """Return once the transaction may commit. `may_write` is False for one wrapped only as a courtesy.
+
+        `changes` is the answer to CHANGES, if it has just been asked.
+        """
         started, enforcing = time.perf_counter(), not self._guard.settings.observe
         if transaction.may_write_at_commit and enforcing and await self._port.ask(_HOLDABLE) == [("t",)]:
             reason = "a WITH HOLD cursor could change settings or large objects during COMMIT, after rows are counted"
             raise refusal.Refusal(refusal.DENIED, reason, "Declare the cursor without WITH HOLD, or close it first.")
-        counts, uncovered, found = await self._measure(transaction)
+        counts, uncovered, found = await self._measure(transaction, changes)
         transaction.changes = {(count.table, count.operation): count.rows for count in counts}
         if not counts and not transaction.grant:  # a grant may have been revoked since its DDL ran
             return
@@ -64,11 +91,15 @@ class MeasureGate:
             if enforcing:
                 raise refusal.unavailable(f"its store is failing ({error})") from error
 
-    async def _measure(self, transaction: Transaction) -> tuple[list[RowCount], dict[Key, int], Measurement]:
+    async def _measure(
+        self, transaction: Transaction, changes: Row | None
+    ) -> tuple[list[RowCount], dict[Key, int], Measurement]:
         """Every change, the counted rows that no approval covers, and the reading behind both."""
-        await transaction.schema.turn(self._port, judged=False)
-        _, (changes,) = await self._port.ask_all(FIRE_DEFERRED, CHANGES)
-        found = self._view.measurements.get(changes) or await self._read(changes)
+        if changes is None:
+            await transaction.schema.turn(self._port, judged=False)
+            _, (changes,) = await self._port.ask_all(FIRE_DEFERRED, CHANGES)
+        reading = self._view.measurements.get(changes)
+        found = reading.found if reading else await self._read(changes)
         created: frozenset[int] = frozenset()
         if found.catalogs:
             await transaction.schema.read(self._port, found.catalogs)
@@ -88,7 +119,8 @@ class MeasureGate:
         for oid, table in learned.items():
             memory.keep(view.tables, oid, table, generation)
         if not found.catalogs and len(found.tables) <= 16 and found.tables.keys() <= view.tables.keys():
-            memory.keep(view.measurements, changes, found, generation)
+            judged = tuple(Change(*key, rows) for key, rows in found.all_totals.items())
+            memory.keep(view.measurements, changes, Reading(found, judged, _spends(judged)), generation)
         return found
 
     def _refuse_users_rows(self, transaction: Transaction, counts: list[RowCount], found: Measurement) -> None:
@@ -109,7 +141,7 @@ class MeasureGate:
             if count.rows is None and not (count.note == _FOREIGN and _all_approved(transaction, count.table)):
                 changes.append(Change(count.table, count.operation, None))
         budget = 0
-        if policy.uses("budget") and (rows := sum(c.rows or 0 for c in changes if c.operation != "insert")):
+        if policy.uses("budget") and (rows := _spends(changes)):
             # Charged before COMMIT, so that transactions which commit together cannot all fit under the same limit.
             budget = await self._guard.activity.charge(self._agent, rows)
             transaction.budget_charged = rows
@@ -187,6 +219,10 @@ class MeasureGate:
             note = "may include rows that ROLLBACK TO has undone"
             evidence.counts = [replace(count, note=count.note or note) for count in evidence.counts]
         return script(steps), evidence
+
+
+def _spends(changes: Iterable[Change]) -> int:
+    return sum(change.rows or 0 for change in changes if change.operation != "insert")
 
 
 def _named(transaction: Transaction, table: str) -> list[str]:

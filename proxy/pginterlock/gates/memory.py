@@ -5,11 +5,12 @@ import math
 import time
 import weakref
 from collections.abc import Hashable
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from pginterlock.gates.judged import LARGE_TEXT, Judgement
 from pginterlock.gates.parsers import Parsers
 from pginterlock.gates.settings import Settings
+from pginterlock.policy.subject import Change
 from pginterlock.radius.backend import Row
 from pginterlock.radius.measure import Measurement, Tables
 from pginterlock.sql.catalog import Catalog
@@ -27,20 +28,30 @@ _K = TypeVar("_K")
 _V = TypeVar("_V")
 
 
+class Reading(NamedTuple):
+    """A measurement that changed no catalog, with what the rules are asked about it."""
+
+    found: Measurement
+    changes: tuple[Change, ...]
+    spends: int  # of the budget
+
+
 class View:
     """What is known for one agent, database and Scope."""
 
-    __slots__ = ("__weakref__", "catalogs", "judgements", "known", "measurements", "tables")
+    __slots__ = ("__weakref__", "catalogs", "judgements", "known", "masks", "measurements", "tables")
 
     def __init__(self) -> None:
         self.known: dict[bytes, Known] = {}  # by text, and by a zero byte and the text's key
+        self.masks: dict[bytes, Known] = {}  # the same by masked text, and 0 where a mask says too little
         self.judgements: dict[Hashable, Judgement] = {}
         self.catalogs: dict[Hashable, Catalog] = {}
         self.tables: Tables = {}
-        self.measurements: dict[Row, Measurement] = {}
+        self.measurements: dict[Row, Reading] = {}
 
     def clear(self) -> None:
         self.known.clear()
+        self.masks.clear()
         self.judgements.clear()
         self.catalogs.clear()
         self.tables.clear()

@@ -17,7 +17,6 @@ from pginterlock.gates.port import Port, warn
 from pginterlock.gates.text import TextGate
 from pginterlock.gates.transaction import Transaction
 from pginterlock.gates.transcript import Entry
-from pginterlock.holds.activity import Filter
 from pginterlock.policy.verdict import Action
 from pginterlock.radius.backend import Bound
 from pginterlock.radius.measure import measure
@@ -93,20 +92,16 @@ class Gates:
 
     def admit_routine(self, judgement: Judgement, transaction: Transaction) -> bool:
         """What `admit` would do for a routine write, if that takes no waiting. Otherwise False, and nothing done."""
-        if self._guard.record.blocked or (judgement.runs_code and not transaction.schema.expects_code):
+        guard = self._guard
+        if guard.record.blocked or (judgement.runs_code and not transaction.schema.expects_code):
             return False
-        for table in judgement.targets:
-            if table and self._guard.activity.may_be_armed(self._agent, self._database, table):
+        for table, _ in judgement.filters:
+            if guard.activity.may_be_armed(self._agent, self._database, table):
                 return False
-        self._guard.meter.statement(self._agent, "allow")
+        guard.meter.statement(self._agent, "allow")
         transaction.statements += 1
         transaction.measured = True
         return True
-
-    def ran_routine(self, entry: Entry, transaction: Transaction) -> None:
-        self._note_filters(entry, entry.rows or 0)
-        transaction.transcript.add(entry)
-        transaction.unapproved = True
 
     @contextlib.contextmanager
     def _store(self) -> Iterator[None]:
@@ -153,12 +148,7 @@ class Gates:
             await self._check_not_rewritten(entry.judged, transaction)
 
     def _note_filters(self, entry: Entry, rows: int, *, failed: bool = False) -> None:
-        judgement = entry.judged.judgement
-        sql = entry.masked_text()[0]
-        for write, table in zip(judgement.facts.writes, judgement.targets, strict=True):
-            if table:
-                filters = write.operation in ("update", "delete") and judgement.facts.kind != "insert"
-                self.ledger.wrote(Filter(table, write.equality_columns if filters else None, rows, sql), failed=failed)
+        self.ledger.wrote(entry.judged.judgement, entry.masked_text()[0], rows, failed)
 
     async def _check_not_rewritten(self, judged: Judged, transaction: Transaction) -> None:
         """Text passed this ALTER as one that leaves the table's file alone. Postgres has the last word."""

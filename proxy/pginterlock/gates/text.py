@@ -18,7 +18,7 @@ from pginterlock.gates.judged import (
     is_opaque,
     needs_of,
 )
-from pginterlock.gates.memory import KEY_SIZE, Known, View
+from pginterlock.gates.memory import ENTRIES, KEY_SIZE, Known, View
 from pginterlock.gates.port import Port, Scope
 from pginterlock.gates.refusal import Refusal
 from pginterlock.policy.policy import Policy
@@ -29,7 +29,7 @@ from pginterlock.radius.estimate import bounded
 from pginterlock.radius.schema import new_tables
 from pginterlock.sql.catalog import Catalog, Relation
 from pginterlock.sql.facts import Alteration, Effect, Facts, Name, Statement, Write
-from pginterlock.sql.shape import text_key
+from pginterlock.sql.shape import DIGIT_MASK, mask_decides, text_key
 
 _SCOPE = "SELECT CURRENT_USER, pg_catalog.current_schemas(false), pg_catalog.pg_my_temp_schema()"
 _EXISTS = """
@@ -37,6 +37,8 @@ SELECT pg_catalog.to_regclass(pg_catalog.concat_ws('.', pg_catalog.quote_ident($
     IS NOT NULL
 """
 _NO_CATALOG = Catalog()
+_MASK_SIZE = 1024
+_QUOTE = ord("'")
 
 
 class TextGate:
@@ -57,10 +59,11 @@ class TextGate:
         self.codec = "ascii"
         self.snapshot_may_be_old = False  # set at BEGIN
         self.known: dict[bytes, Known] = {}
+        self._masks: dict[bytes, Known] = {}
 
     def forget_scope(self) -> None:
         self._scope = self._view = None
-        self.known = {}
+        self.known, self._masks = {}, {}
 
     def go_private(self) -> None:
         """This transaction sees a catalog that other sessions do not."""
@@ -92,7 +95,7 @@ class TextGate:
         scope = await self.scope()
         alone = self._private or scope.temporary
         self._view = self._memory.view(None if alone else (self._agent, self.cluster, self._database, scope))
-        self.known = self._view.known
+        self.known, self._masks = self._view.known, self._view.masks
         return self._view
 
     async def judge(self, statement: Statement) -> Judged:
@@ -202,6 +205,24 @@ class TextGate:
         if key := text_key(raw):
             self._memory.keep(self.known, b"\0" + key, known, generation, until)
 
+    def recall(self, raw: bytes) -> Known:
+        """What `remember` has kept for this text. 0 if it must be looked at."""
+        if len(raw) > KEY_SIZE:
+            return 0
+        mask = raw.translate(DIGIT_MASK)
+        masked = self._masks.get(mask)
+        if masked:
+            return masked
+        if 0 in raw or not self.known:
+            return 0
+        known = self.known.get(raw) or ((key := text_key(raw)) and self.known.get(b"\0" + key)) or 0
+        # Strings and comments vary in more than their digits, and would only crowd the rest out.
+        if known and masked is None and len(raw) <= _MASK_SIZE and _QUOTE not in raw and b"/*" not in raw:
+            if len(self._masks) >= ENTRIES:
+                self._masks.clear()
+            self._masks[mask] = known if mask_decides(raw) else 0
+        return known
+
 
 def _hidden(policy: Policy, facts: Facts, catalog: Catalog) -> frozenset[str] | None:
     made = {change.relation for change in facts.alterations}
@@ -237,7 +258,8 @@ def _is_routine(raw: bytes, judgement: Judgement) -> bool:
     if judgement.verdict.matches or judgement.opaque or judgement.wants_cost or judgement.near_secrets:
         return False
     if facts.control:
-        return raw.lower() in (b"begin", b"begin;")
+        ends = facts.control.action == "commit" and not facts.control.chain
+        return ends or raw.lower() in (b"begin", b"begin;")
     # A pinned column or a VALUES list makes the facts the same for any literals: the filter cannot be always true.
     bounded_by_shape = all(write.pinned_columns or write.values_rows for write in facts.writes)
     return judgement.small and bounded_by_shape and not facts.settings and not facts.prepared and not facts.copy_in

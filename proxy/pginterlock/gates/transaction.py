@@ -22,6 +22,7 @@ class Transaction:
     explicit: bool  # the client sent BEGIN; otherwise the proxy wrapped its statements
     writable: bool
     measured: bool  # it has been writable, or has run something that could make it so
+    routine: bool = False  # it has run nothing but known reads and routine writes
     savepoints: list[str] = field(default_factory=list)
     saved_at: list[int] = field(default_factory=list)  # for each savepoint, the transcript's length
     second_begin: bool = False

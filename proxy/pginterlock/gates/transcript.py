@@ -3,8 +3,8 @@
 import hashlib
 import re
 from collections import deque
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -25,6 +25,7 @@ KINDS = 200
 SHOWN_VALUES = 100
 SHOWN_VALUE = 200  # characters
 _KEPT_READS = 20
+_SMALL = 2000  # bytes of text and values
 
 _FRESH_TYPES = {1114: "timestamp", 1184: "timestamp", 2950: "uuid"}
 _FRESH_TEXT = re.compile(
@@ -144,18 +145,42 @@ def shape_of(text: str) -> str:
         return "/* a statement that does not parse */"
 
 
-@dataclass(slots=True)
 class Transcript:
-    entries: list[Entry] = field(default_factory=list)
-    # Plain reads bind nothing, unless nothing else explains a change.
-    reads: deque[bytes] = field(default_factory=lambda: deque(maxlen=_KEPT_READS))
-    omitted: int = 0
-    size: int = 0
-    _rest_digest: bytes = b""
-    _rest: dict[Facts | None, Step] = field(default_factory=dict)
+    __slots__ = ("_entries", "_later", "_later_size", "_rest", "_rest_digest", "omitted", "reads", "size")
+
+    def __init__(self) -> None:
+        # Plain reads bind nothing, unless nothing else explains a change.
+        self.reads: deque[bytes] = deque(maxlen=_KEPT_READS)
+        self._entries: list[Entry] = []
+        self._later: list[Callable[[], Entry]] = []
+        self._rest: dict[Facts | None, Step] = {}
+        self._rest_digest = b""
+        self.omitted = self.size = self._later_size = 0
+
+    @property
+    def entries(self) -> list[Entry]:
+        if self._later:
+            self._catch_up()
+        return self._entries
+
+    @property
+    def small(self) -> bool:
+        return self.size + self._later_size < _SMALL
 
     def __len__(self) -> int:
         return len(self.entries) + self.omitted
+
+    def add_later(self, make: Callable[[], Entry], size: int) -> None:
+        """Most small transactions are not read until the record takes them, many at a time."""
+        self._later.append(make)
+        self._later_size += size
+        if self._later_size >= _SMALL or self.size >= _SMALL:
+            self._catch_up()
+
+    def _catch_up(self) -> None:
+        later, self._later, self._later_size = self._later, [], 0
+        for make in later:
+            self.add(make())
 
     def rolled_back(self, judged: Judged, to: int) -> None:
         """Without the savepoint's name, which an ORM makes up afresh each time."""
@@ -164,11 +189,12 @@ class Transcript:
             self.add(Entry(judged._replace(statement=replace(judged.statement, text=text)), NO_VALUES))
 
     def add(self, entry: Entry) -> None:
+        entries = self.entries
         self.size += len(entry.judged.statement.text)
         for value in entry.bound.values:
             self.size += len(value or b"")
-        if len(self.entries) < KEPT_STATEMENTS and (self.size <= KEPT_BYTES or not self.entries):
-            self.entries.append(entry)
+        if len(entries) < KEPT_STATEMENTS and (self.size <= KEPT_BYTES or not entries):
+            entries.append(entry)
             return
         self.omitted += 1
         self._rest_digest = exact_digest([entry], self._rest_digest)

@@ -66,6 +66,15 @@ class Activity:
         """Adds the rows, and returns the window's total."""
         return await self._budget.charge(agent, min(max(rows, 0), budget.MOST_ROWS))
 
+    def spent(self, agent: str) -> int | None:
+        """The window's total. None if only the store knows it."""
+        return self._budget.spend(agent, 0) if isinstance(self._budget, budget.LocalBudget) else None
+
+    def spend(self, agent: str, rows: int) -> None:
+        """`charge`, where `spent` has an answer."""
+        assert isinstance(self._budget, budget.LocalBudget)
+        self._budget.spend(agent, min(rows, budget.MOST_ROWS))
+
     async def refund(self, agent: str, rows: int) -> None:
         if rows > 0:
             await self._budget.refund(agent, min(rows, budget.MOST_ROWS))

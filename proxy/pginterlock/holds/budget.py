@@ -42,6 +42,9 @@ class LocalBudget:
             self._totals[row.agent] = self._totals.get(row.agent, 0) + row.rows
 
     async def charge(self, agent: str, rows: int) -> int:
+        return self.spend(agent, rows)
+
+    def spend(self, agent: str, rows: int) -> int:
         now = time.time()
         self._age(agent, now)
         if rows:

@@ -32,6 +32,8 @@ _split_at_comments = re.compile(
 _find_positional = re.compile(rb"by\b(?<!\wby)|distinct\s+on\b").search
 _strip_strings = re.compile(rb"'[^']*+'").sub
 _strip_numbers = re.compile(rb"[0-9](?<![\w$.][0-9])[0-9]*+(?:\.[0-9]++)?(?![\w$.])").sub
+# Takes a fraction of the time that a key does.
+DIGIT_MASK = bytes.maketrans(b"0123456789", b"1" * 10)
 
 _OPERANDS = LITERALS | {"IDENT", "UIDENT", "PARAM", ")", "]"}
 _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d(:\d\d(\.\d+)?)? ?(Z|UTC|[+-]\d\d(:?\d\d){0,2})?", re.ASCII)
@@ -59,6 +61,15 @@ def text_key(raw: bytes) -> bytes | None:
     if positional := _find_positional(lower):
         return _strip_numbers(b"0", key[: positional.start()]) + key[positional.start() :]
     return _strip_numbers(b"0", key)
+
+
+def mask_decides(raw: bytes) -> bool:
+    """Whether all texts that DIGIT_MASK makes equal to this one have its key: every digit is in a literal."""
+    mask = raw.translate(DIGIT_MASK)
+    if b"1" not in mask:
+        return True
+    key = text_key(mask)
+    return key is not None and b"1" not in key and key == text_key(raw)
 
 
 def shape(text: str) -> str:
