@@ -8,7 +8,6 @@ import random
 
 import pytest
 
-from pginterlock.wire import backend
 from pginterlock.wire.frontend import (
     Bind,
     Close,
@@ -23,7 +22,7 @@ from pginterlock.wire.frontend import (
     Sync,
     Terminate,
 )
-from tests.support.conversation import Conversation
+from tests.support.conversation import Conversation, comparable
 
 SEEDS = int(os.environ.get("INTERLOCK_SEEDS", 150))
 SCHEMA = """
@@ -122,12 +121,6 @@ def unit(rng):
         return [*start, *copy_data(rng), Sync(), Parse(b"", b""), Sync()]
     parts = [rng.choice([whole_statement] * 3 + [stray_message])(rng) for _ in range(rng.choice([1, 1, 2, 4]))]
     return [*(message for part in parts for message in part), Sync()]
-
-
-def comparable(reply):
-    if isinstance(reply, backend.ErrorResponse | backend.NoticeResponse):
-        return type(reply).__name__, *(reply.fields.get(code) for code in "SCMP")
-    return reply
 
 
 def converse(port, db, messages, split_by=None):

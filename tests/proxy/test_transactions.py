@@ -77,7 +77,7 @@ def test_even_with_no_rules_nothing_is_written_in_autocommit(no_rules, shop, pre
 def test_a_pipeline_cannot_lift_the_backstop_for_itself(no_rules, shop):
     shop.run(WRITERS)
     with no_rules.connect(shop) as agent:
-        for lift in ("SET TRANSACTION READ WRITE", "SET transaction_read_only = off"):
+        for lift in ("SET TRANSACTION READ WRITE", "SET transaction_read_only = off", "SET transaction_read_only = f"):
             with pytest.raises(psycopg.errors.NoActiveSqlTransaction), agent.pipeline():
                 agent.execute(lift)
                 agent.execute("SELECT disguised()")
@@ -204,6 +204,14 @@ def test_the_clients_read_only_choice_is_honoured_both_ways(agent, shop):
 def test_a_read_only_transaction_made_writable_is_measured(agent, shop):
     held(agent, "BEGIN READ ONLY; SET TRANSACTION READ WRITE; DELETE FROM customers WHERE id = 1; COMMIT")
     assert shop.value("SELECT count(*) FROM orders") == 2000
+
+
+@pytest.mark.parametrize(("word", "stays"), [("t", "on"), ("'Ye'", "on"), ("f", "off"), ("'OF'", "off")])
+def test_read_only_is_spelled_as_postgres_spells_it(no_rules, shop, word, stays):
+    with no_rules.connect(shop) as agent:
+        agent.execute(f"BEGIN; SET transaction_read_only = {word}")
+        agent.execute("COMMIT AND CHAIN")
+        assert agent.execute("SHOW transaction_read_only").fetchone() == (stays,)
 
 
 @pytest.mark.parametrize("by", ["role", "options"])

@@ -5,7 +5,7 @@ import pytest
 
 from pginterlock.sql.facts import Effect, SqlError
 from pginterlock.sql.lineage import redact
-from pginterlock.sql.shape import loosen, pretty, purpose, shape, text_key
+from pginterlock.sql.shape import DIGIT_MASK, loosen, mask_decides, pretty, purpose, shape, text_key
 from pginterlock.sql.statements import analyze
 
 NOW, LATER = "2025-01-02 03:04:05.678+00:00", "2025-01-02T03:04:09Z"
@@ -74,6 +74,25 @@ def test_equal_keys_give_equal_facts():
     for group in compared:
         if any(facts[0].effect is Effect.READ for facts in group.values()):
             assert len(set(group.values())) == 1, list(group)
+
+
+def test_texts_with_a_mask_that_decides_have_one_key():
+    pieces = """# #.# #e# .# $# t# "t#" '#' '#:#' /*#*/ ::t# (#) , + = FROM BY DISTINCT ON set_config""".split()  # noqa: SIM905
+    rng = random.Random(2)
+    decided = 0
+    for _ in range(20_000):
+        template = "SELECT " + "".join(rng.choice(pieces) + rng.choice(["", " "]) for _ in range(rng.randint(1, 5)))
+        one, other = ("".join(rng.choice("0129") if c == "#" else c for c in template).encode() for _ in range(2))
+        assert one.translate(DIGIT_MASK) == other.translate(DIGIT_MASK)
+        if one != other and mask_decides(one):
+            assert text_key(one) == text_key(other) is not None, (one, other)
+            decided += 1
+    assert decided > 1000
+
+
+@pytest.mark.parametrize("text", ["TABLE t1", "SELECT $1", "SELECT a FROM t ORDER BY 1", "SET work_mem = 64"])
+def test_a_digit_outside_a_literal_is_not_masked(text):
+    assert not mask_decides(text.encode())
 
 
 def test_a_shape_has_no_constants_or_comments():

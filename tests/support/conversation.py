@@ -48,3 +48,11 @@ class Conversation(Raw):
 
 def errors(replies):
     return [reply.fields["C"].decode() for reply in replies if isinstance(reply, backend.ErrorResponse)]
+
+
+def comparable(reply):
+    if isinstance(reply, backend.ErrorResponse | backend.NoticeResponse):
+        return type(reply).__name__, *(reply.fields.get(code) for code in "SCMP")
+    if isinstance(reply, backend.NotificationResponse):
+        return reply.channel, reply.payload
+    return reply

@@ -9,7 +9,7 @@ from itertools import islice
 
 from pginterlock.connection.asker import RESERVED
 from pginterlock.connection.brackets import Brackets
-from pginterlock.connection.link import RELAYED, SKIMMED_QUERY, SYNC_MESSAGE, Request
+from pginterlock.connection.link import FAILED, RELAYED, SKIMMED_QUERY, SYNC_MESSAGE, Request
 from pginterlock.connection.names import NAME_BYTES, Parsed
 from pginterlock.connection.routine import Routine
 from pginterlock.connection.runner import Runner
@@ -55,7 +55,7 @@ class Shortcut:
         link, transaction = self._link, self._transactions.current
         if link.skipping or link.lost or not link.writable or self._environment.unsettled or self._runner.routine_busy:
             return False
-        return transaction is None or (transaction.explicit and not transaction.schema.judged)
+        return transaction is None or (transaction.explicit and not transaction.schema.judged and link.status != FAILED)
 
     def forward(self) -> None:
         inbox, turns = self._inbox, _TURNS
