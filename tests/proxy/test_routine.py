@@ -14,6 +14,7 @@ from pginterlock.demo.postgres import Cluster
 from pginterlock.wire import backend
 from tests.server.support import cancel, metric
 from tests.support.agent import counts, rules
+from tests.support.choppy import choppy
 from tests.support.conversation import comparable, errors
 from tests.support.database import Database, eventually
 from tests.support.lockstep import STYLES, Lockstep
@@ -106,6 +107,12 @@ def converse(port, db, style, transactions):
 def test_the_answers_are_those_of_postgres(shared_proxy, cluster, items, style):
     proxy = shared_proxy(rules="rules: []", extend=False)
     assert converse(proxy.port, items, style, 2 * SEEDS) == converse(cluster.port, items, style, 2 * SEEDS)
+
+
+def test_answers_that_come_in_pieces_are_the_same(own_proxy, cluster, items, style):
+    with choppy(cluster.port) as port:
+        proxy = own_proxy(upstream=f"postgresql://127.0.0.1:{port}/postgres", rules="rules: []", extend=False)
+        assert converse(proxy.port, items, style, SEEDS) == converse(cluster.port, items, style, SEEDS)
 
 
 def test_the_caches_change_no_verdict_entry_or_metric(own_proxy, items, style):
