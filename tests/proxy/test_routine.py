@@ -6,18 +6,21 @@ INTERLOCK_SEEDS runs more of the random ones.
 import os
 import random
 import re
+import signal
+from functools import partial
 
 import psycopg
 import pytest
 
 from pginterlock.demo.postgres import Cluster
 from pginterlock.wire import backend
-from tests.server.support import cancel, metric
+from pginterlock.wire.frontend import Bind, Execute, Flush, Parse, Sync
+from tests.server.support import cancel, logged, metric
 from tests.support.agent import counts, rules
-from tests.support.choppy import choppy
-from tests.support.conversation import comparable, errors
+from tests.support.conversation import comparable, errors, statement
 from tests.support.database import Database, eventually
 from tests.support.lockstep import STYLES, Lockstep
+from tests.support.network import Choppy, Stall, network
 
 pytestmark = pytest.mark.parametrize("style", STYLES)
 
@@ -110,8 +113,8 @@ def test_the_answers_are_those_of_postgres(shared_proxy, cluster, items, style):
 
 
 def test_answers_that_come_in_pieces_are_the_same(own_proxy, cluster, items, style):
-    with choppy(cluster.port) as port:
-        proxy = own_proxy(upstream=f"postgresql://127.0.0.1:{port}/postgres", rules="rules: []", extend=False)
+    with network(cluster.port, Choppy()) as upstream:
+        proxy = own_proxy(upstream=upstream, rules="rules: []", extend=False)
         assert converse(proxy.port, items, style, SEEDS) == converse(cluster.port, items, style, SEEDS)
 
 
@@ -233,3 +236,72 @@ def test_a_commit_with_no_answer_is_recorded_as_in_doubt(own_proxy, style):
             assert not any(isinstance(reply, backend.CommandComplete) for reply in client.rest())
         assert [entry.get("in_doubt") for entry in entries(proxy, db, 4)] == [None, None, None, True]
         assert db.value(TOTAL) == 4
+
+
+def test_a_cancel_that_postgres_is_too_late_for_stops_the_commit_and_nothing_else(own_proxy, cluster, items, style):
+    stall = Stall()
+    with network(cluster.port, stall) as upstream:
+        proxy = own_proxy(upstream=upstream)
+        with warmed(proxy.port, items, style) as client:
+
+            def cancelled(word, *sent):
+                with stall.holding(word, partial(client.start_statement, *sent)):
+                    cancel(proxy.port, client.login.key)
+                return errors(client.until())
+
+            assert [cancelled(b"BEGIN", "BEGIN"), cancelled(b"UPDATE 1", ADD, 1)] == [[], []]
+            assert (cancelled(b"COMMIT", "COMMIT"), errors(commit(client, 1, 2))) == ([], [])
+            assert not errors([*client.run("BEGIN"), *client.run(ADD, 1)])
+            assert (cancelled(b"SET CONSTRAINTS", "COMMIT"), client.status()) == (["57014"], b"I")
+    assert items.value(TOTAL) == 6
+
+
+def test_a_draining_proxy_closes_the_connection_at_its_commit(own_proxy, items, style):
+    proxy = own_proxy()
+    with warmed(proxy.port, items, style) as client, Lockstep(proxy.port, items, style) as idle:
+        assert not errors([*client.run("BEGIN"), *client.run(ADD, 1)])
+        proxy.process.send_signal(signal.SIGTERM)
+        assert errors(idle.rest()) == ["57P01"]
+        assert not errors(client.run("COMMIT"))
+        assert b"connect again" in client.rest()[0].fields["M"]
+    assert items.value(TOTAL) == 4
+
+
+@pytest.mark.parametrize("name", [b"", b"taken"], ids=["dropped", "duplicate"])
+def test_a_commit_whose_name_is_no_good_aborts_the_transaction(proxy, cluster, items, style, name):
+    def answer(port):
+        with warmed(port, items, style) as client:
+            client.send(Parse(name, b"COMMIT"), Sync())
+            client.until()
+            for sql in ["BEGIN", ADD.format(1), "COMMIT", "BEGIN", ADD.format(1)]:
+                assert not errors(client.query(sql))
+            client.send(*[Parse(name, b"COMMIT")] * bool(name), Bind(b"", name), Execute(b""), Sync())
+            return errors(client.until()), client.status()
+
+    assert answer(proxy.port) == answer(cluster.port) == (["42P05" if name else "26000"], b"E")
+
+
+def test_a_refusal_does_not_speak_of_a_commit_in_an_earlier_call(proxy, items, style):
+    with warmed(proxy.port, items, style) as client:
+        assert not errors([*client.run("BEGIN"), *client.run(ADD, 1)])
+        client.send(*statement("COMMIT"), Flush(), Sync())
+        assert not errors([*client.until(), *client.run("BEGIN")])
+        refusal = client.query("UPDATE parts SET used = true")[0]
+    assert b"Nothing in this transaction was committed" in refusal.fields["M"]
+
+
+def test_a_notice_keeps_a_sensitive_detail_to_itself(shared_proxy, items, style):
+    items.run("CREATE TABLE secrets (word text)")
+    proxy = shared_proxy(rules="sensitive: [public.secrets]")
+    with warmed(proxy.port, items, style) as client:
+        on_update(items, "RAISE NOTICE 'look' USING TABLE = 'secrets', DETAIL = 'hidden'", deferred=False)
+        client.run("BEGIN")
+        (notice,) = [reply for reply in client.run(ADD, 1) if isinstance(reply, backend.NoticeResponse)]
+    assert (notice.fields["M"], notice.fields.get("D")) == (b"look", None)
+
+
+def test_the_trace_has_every_answer(own_proxy, items, style):
+    proxy = own_proxy(trace=True)
+    with warmed(proxy.port, items, style):
+        proxy.stop()
+    assert sum("UPDATE 1" in line["message"] for line in logged(proxy, "")) == 3

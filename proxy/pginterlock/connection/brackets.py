@@ -85,7 +85,8 @@ class Brackets:
         self._client.send(unit.answer + _BEGUN if unit else answer)
         if unit:
             unit.accepted()
-        self._link.status, self._runner.routine_busy = IN_BLOCK, False
+        self._link.status = IN_BLOCK
+        self._runner.routine_done()
         self._transactions.opened(explicit=True, writable=True, routine=True)
         return True
 
@@ -97,6 +98,7 @@ class Brackets:
         if (
             not changes
             or self._client.gone
+            or self._line.cancelled
             or not self._gates.measure.clear_routine(transaction, changes, self._started)
         ):
             counted = self._line.batch()
@@ -122,7 +124,8 @@ class Brackets:
         self._client.send(usual)
         if unit:
             unit.accepted()
-        self._link.status, self._runner.routine_busy = IDLE, False
+        self._link.status = IDLE
+        self._runner.routine_done()
         self._transactions.leave()
         self._gates.ledger.enter(transaction)
         return True

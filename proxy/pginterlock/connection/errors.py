@@ -36,10 +36,10 @@ class Errors:
         return fields
 
     def amend_relayed(self, message: bytes, judged: Judged | None = None) -> bytes:
-        """`amend`, for an error in a statement that took the shortcut."""
-        error = backend.decode(_ERROR, message[5:])
-        assert isinstance(error, backend.ErrorResponse)
-        return backend.ErrorResponse(self.amend(judged, 0, _ERROR, error.fields)).encode()
+        """`amend`, for an error or a notice from a statement that took the shortcut."""
+        said = backend.decode(message[0], message[5:])
+        assert isinstance(said, backend.ErrorResponse | backend.NoticeResponse)
+        return type(said)(self.amend(judged, 0, message[0], said.fields)).encode()
 
     def may_quote_secrets(self, judged: Judged | None, table: str | None) -> bool:
         """Of an error's DETAIL: "Failing row contains ..." shows every column, of any table that a trigger reaches."""

@@ -21,7 +21,7 @@ from pginterlock.sql.facts import Statement
 from pginterlock.wire import backend, frontend
 
 _QUERY, _SYNC = b"QS"
-_COMPLETE, _ERROR, _READY = b"CEZ"
+_COMPLETE, _ERROR, _NOTICE, _READY = b"CENZ"
 # The whole answer to most, and the rows that it reports.
 _USUAL = {
     before + complete(b"%b %d" % (command, rows)) + ready(IN_BLOCK): rows
@@ -76,7 +76,7 @@ class Routine:
                 self._link.requests.append(Request(_SYNC, self))
             return False
         self._client.send(data)
-        self._runner.routine_busy = False
+        self._runner.routine_done()
         if unit:
             unit.accepted()
         self._ran(rows)
@@ -95,9 +95,12 @@ class Routine:
         if kind == _READY:
             if runner.unfinished:
                 return None  # the session sends one when the retry guard is armed
-            runner.routine_busy = False
+            runner.routine_done()
         elif kind == _COMPLETE:
             self._ran(rows_in(message))
+        elif kind == _NOTICE and self._write:
+            _, judgement, text, *_ = self._write
+            return runner.errors.amend_relayed(message, _entry(judgement, text, None, None).judged)
         elif kind == _ERROR:
             error = backend.decode(kind, message[5:])
             assert isinstance(error, backend.ErrorResponse)

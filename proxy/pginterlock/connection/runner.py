@@ -65,6 +65,10 @@ class Runner:
         self.unfinished = rest
         self.line.client.wake()
 
+    def routine_done(self) -> None:
+        """A cancel that came too late for it must not hit the next statement."""
+        self.routine_busy = self.line.cancelled = False
+
     def release_tag(self) -> None:
         if self.kept_tag:
             self.line.client.write(self.kept_tag)

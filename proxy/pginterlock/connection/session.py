@@ -75,7 +75,8 @@ class Session:
 
     async def cancel(self) -> None:
         """During a hold the backend has nothing of the client's to cancel, and the next poll sees the flag."""
-        self._line.cancelled = self._dispatch is not None and self._dispatch.busy
+        runner, dispatch = self._runner, self._dispatch
+        self._line.cancelled = bool(runner and dispatch and (dispatch.busy or runner.routine_busy))
         if self._line.link.requests and not self._line.polling:
             await self._login.cancel_backend()
 
@@ -116,7 +117,7 @@ class Session:
                 continue
             if client.inbox and at_rest:
                 shortcut.forward()
-                if runner.routine_busy and (client.inbox or client.gone):
+                if runner.routine_busy and (client.inbox or client.gone or self._draining):
                     continue
             if not link.writable:
                 await link.room()

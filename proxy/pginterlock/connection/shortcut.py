@@ -14,6 +14,7 @@ from pginterlock.connection.names import NAME_BYTES, Parsed
 from pginterlock.connection.routine import Routine
 from pginterlock.connection.runner import Runner
 from pginterlock.connection.unit import Unit, acknowledged
+from pginterlock.gates.judged import Judgement
 from pginterlock.gates.memory import KEY_SIZE
 
 _QUERY, _PARSE, _BIND, _DESCRIBE, _EXECUTE, _SYNC, _FLUSH = b"QPBDESH"
@@ -55,7 +56,9 @@ class Shortcut:
         link, transaction = self._link, self._transactions.current
         if link.skipping or link.lost or not link.writable or self._environment.unsettled or self._runner.routine_busy:
             return False
-        return transaction is None or (transaction.explicit and not transaction.schema.judged and link.status != FAILED)
+        if link.status == FAILED or self._transactions.committed_in_unit:
+            return False
+        return transaction is None or (transaction.explicit and not transaction.schema.judged)
 
     def forward(self) -> None:
         inbox, turns = self._inbox, _TURNS
@@ -72,9 +75,12 @@ class Shortcut:
         known = self._text.recall(raw)
         if not known or message[-1] or not self._is_open():
             return False
+        if self._naming and link.requests:
+            return False
+        self._naming = False
+        self._statements.pop(b"", None)  # as any Query does
         if not isinstance(known, int):
-            sender = self._brackets if known.facts.control else self._routine
-            return not link.requests and not link.unsynced and sender.send(message, raw, known, None)
+            return not link.requests and not link.unsynced and self._send_routine(message, raw, known, None)
         link.send(message, self._one_query, synced=True)
         self._count()
         if known > 1:
@@ -83,6 +89,11 @@ class Shortcut:
         if transaction := self._transactions.current:
             transaction.transcript.reads.append(raw)
         return True
+
+    def _send_routine(self, data: bytes, raw: bytes, judgement: Judgement, unit: Unit | None) -> bool:
+        if self._link.trace:
+            return False  # its answer would not be taken message by message
+        return (self._brackets if judgement.facts.control else self._routine).send(data, raw, judgement, unit)
 
     def _forget_portal(self) -> None:
         self._portals.pop(b"", None)
@@ -161,8 +172,7 @@ class Shortcut:
             return False
         on_parsed = parse.accepted if parse else None
         unit = Unit(parts, bind, statement.types, _ANSWERS[parses, describes], on_parsed, self._forget_portal)
-        sender = self._brackets if known.facts.control else self._routine
-        if not sender.send(b"".join(parts) + SYNC_MESSAGE, statement.raw, known, unit):
+        if not self._send_routine(b"".join(parts) + SYNC_MESSAGE, statement.raw, known, unit):
             return False
         for _ in range(len(parts) + 1):
             inbox.popleft()
@@ -178,6 +188,7 @@ class Shortcut:
             return None
         if name and (
             len(name) > NAME_BYTES
+            or name in self._statements
             or not name.isascii()
             or name.startswith(RESERVED)
             or len(self._statements) + len(self._link.requests) + len(parsed) >= self._limit
