@@ -17,7 +17,6 @@ MALFORMED = 0xFE  # followed by the reason; nothing comes after it
 _MAY_BE_LARGE = frozenset(b"QPBFd")
 _SMALL = frozenset(b"DECHSXcf")
 _SMALL_LIMIT = 10_000  # as in Postgres
-_QUERY = ord("Q")
 
 
 class Client(asyncio.Protocol):
@@ -28,7 +27,7 @@ class Client(asyncio.Protocol):
         self.inbox: deque[bytes] = deque()
         # Set while the session's coroutine is waiting for input, to deal with what they can without waking it.
         self.shortcut: Callable[[], None] | None = None  # takes from the inbox
-        self._query: Callable[[bytes], bool] | None = None  # is offered a read that is one whole Query
+        self._whole: Callable[[bytes], bool] | None = None  # is offered each read that starts afresh
         self.trace: Callable[[bytes], None] | None = None
         self.gone = False
         self.writable = True
@@ -54,12 +53,7 @@ class Client(asyncio.Protocol):
             size = len(data)
         elif inbox:
             self._queued += size
-        elif (
-            self._query
-            and 5 < size <= self._limit
-            and HEADER.unpack_from(data) == (_QUERY, size - 1)
-            and self._query(data)
-        ):
+        elif self._whole and 5 < size <= self._limit and self._whole(data):
             return
         else:
             self._queued = size
@@ -123,7 +117,7 @@ class Client(asyncio.Protocol):
         return whole
 
     async def wait(
-        self, shortcut: Callable[[], None] | None = None, query: Callable[[bytes], bool] | None = None
+        self, shortcut: Callable[[], None] | None = None, whole: Callable[[bytes], bool] | None = None
     ) -> None:
         """Return when something has happened: input that the shortcut left, the end of input, or a `wake`."""
         self.flush()
@@ -131,14 +125,14 @@ class Client(asyncio.Protocol):
             self._reading = True
             self.transport.resume_reading()
         self._waiter = asyncio.get_running_loop().create_future()
-        self.shortcut, self._query = shortcut, None if self.trace else query
+        self.shortcut, self._whole = shortcut, None if self.trace else whole
         try:
             await self._waiter
         finally:
-            self.shortcut = self._query = self._waiter = None
+            self.shortcut = self._whole = self._waiter = None
 
     def wake(self) -> None:
-        self.shortcut = self._query = None
+        self.shortcut = self._whole = None
         if self._waiter and not self._waiter.done():
             self._waiter.set_result(None)
 

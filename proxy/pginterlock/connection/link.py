@@ -61,6 +61,8 @@ class Request:
 RELAYED = {kind: Request(kind) for kind in _ENDS}
 SKIMMED_QUERY = Request(ord("Q"))  # a relayed one whose answer need not be traced
 SKIMMED_QUERY.unseen = _ROWS | frozenset(b"TC")
+SKIMMED_BATCH = Request(_SYNC)  # the same for a Bind, a Describe, an Execute and their Sync
+SKIMMED_BATCH.unseen = _ROWS | frozenset(b"2TnC")
 _EXPECTED = Request(_SYNC)  # stands for the requests of a unit until its answer starts to come
 
 

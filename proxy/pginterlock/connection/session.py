@@ -127,7 +127,7 @@ class Session:
                 await link.drain()
                 raise ClientGone
             elif at_rest and not self._draining:
-                await client.wait(shortcut.forward, shortcut.query)
+                await client.wait(shortcut.forward, shortcut.whole)
             else:
                 await client.wait()
         raise BackendLost

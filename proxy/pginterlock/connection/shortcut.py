@@ -9,18 +9,21 @@ from itertools import islice
 
 from pginterlock.connection.asker import RESERVED
 from pginterlock.connection.brackets import Brackets
-from pginterlock.connection.link import FAILED, RELAYED, SKIMMED_QUERY, SYNC_MESSAGE, Request
+from pginterlock.connection.link import FAILED, RELAYED, SKIMMED_BATCH, SKIMMED_QUERY, SYNC_MESSAGE, Request
 from pginterlock.connection.names import NAME_BYTES, Parsed
 from pginterlock.connection.routine import Routine
 from pginterlock.connection.runner import Runner
 from pginterlock.connection.unit import Unit, acknowledged
 from pginterlock.gates.judged import Judgement
 from pginterlock.gates.memory import KEY_SIZE
+from pginterlock.wire.framing import HEADER
 
 _QUERY, _PARSE, _BIND, _DESCRIBE, _EXECUTE, _SYNC, _FLUSH = b"QPBDESH"
 _TURNS = 64  # units at a time, so that one client's pipeline does not keep the others waiting
 _DESCRIBE_UNNAMED = b"D\0\0\0\6P\0"
 _EXECUTE_ALL = b"E\0\0\0\x09\0\0\0\0\0"
+# What drivers send after the Bind of a prepared statement, whole and in parts.
+_AFTER_BIND = {b"".join([*parts, SYNC_MESSAGE]): parts for parts in ([_EXECUTE_ALL], [_DESCRIBE_UNNAMED, _EXECUTE_ALL])}
 _ANSWERS = {
     (parses, describes): acknowledged(b"P" * parses + b"B" + b"D" * describes)
     for parses in (0, 1)
@@ -64,13 +67,36 @@ class Shortcut:
         inbox, turns = self._inbox, _TURNS
         while inbox and (turns := turns - 1):
             if inbox[0][0] == _QUERY:
-                if not self.query(inbox[0]):
+                if not self._query(inbox[0]):
                     return
                 inbox.popleft()
             elif not self._is_open() or not (self._forward_reads() or self._forward_routine()):
                 return
 
-    def query(self, message: bytes) -> bool:
+    def whole(self, data: bytes) -> bool:
+        """Take a read from the socket that is exactly one of the commonest units, without splitting it up."""
+        kind, length = HEADER.unpack_from(data)
+        if kind == _QUERY:
+            return length == len(data) - 1 and self._query(data)
+        rest = _AFTER_BIND.get(data[length + 1 :]) if kind == _BIND and length > 5 else None
+        if rest is None or not self._is_open():
+            return False
+        link, bind = self._link, data[: length + 1]
+        if (statement := self._bound(bind, {})) is None:
+            return False
+        known = self._text.recall(statement.raw)
+        if not isinstance(known, int):
+            return self._send_unit(data, [bind, *rest], statement, known, None)
+        if known != 1 or b"" in self._portals:
+            return False
+        self._naming = False
+        link.send(data, (SKIMMED_BATCH,), synced=True)
+        self._count()
+        if transaction := self._transactions.current:
+            transaction.transcript.reads.append(statement.raw)
+        return True
+
+    def _query(self, message: bytes) -> bool:
         link, raw = self._link, message[5:-1]
         known = self._text.recall(raw)
         if not known or message[-1] or not self._is_open():
@@ -80,7 +106,7 @@ class Shortcut:
         self._naming = False
         self._statements.pop(b"", None)  # as any Query does
         if not isinstance(known, int):
-            return not link.requests and not link.unsynced and self._send_routine(message, raw, known, None)
+            return self._send_routine(message, raw, known, None)
         link.send(message, self._one_query, synced=True)
         self._count()
         if known > 1:
@@ -91,8 +117,9 @@ class Shortcut:
         return True
 
     def _send_routine(self, data: bytes, raw: bytes, judgement: Judgement, unit: Unit | None) -> bool:
-        if self._link.trace:
-            return False  # its answer would not be taken message by message
+        link = self._link
+        if link.requests or link.unsynced or link.trace:  # a trace needs the answer message by message
+            return False
         return (self._brackets if judgement.facts.control else self._routine).send(data, raw, judgement, unit)
 
     def _forget_portal(self) -> None:
@@ -168,15 +195,22 @@ class Shortcut:
         statement = None if parses and parse is None else self._bound(bind, parsed)
         if statement is None or isinstance(known := self._text.recall(statement.raw), int):
             return False
-        if known.facts.control and (statement.types or bind[bind.index(0, 6) + 1 :] not in _NO_VALUES):
-            return False
-        on_parsed = parse.accepted if parse else None
-        unit = Unit(parts, bind, statement.types, _ANSWERS[parses, describes], on_parsed, self._forget_portal)
-        if not self._send_routine(b"".join(parts) + SYNC_MESSAGE, statement.raw, known, unit):
+        if not self._send_unit(b"".join(parts) + SYNC_MESSAGE, parts, statement, known, parse):
             return False
         for _ in range(len(parts) + 1):
             inbox.popleft()
         return True
+
+    def _send_unit(
+        self, data: bytes, parts: list[bytes], statement: Parsed, judgement: Judgement, parse: Request | None
+    ) -> bool:
+        parses = parse is not None
+        bind = parts[parses]
+        if judgement.facts.control and (statement.types or bind[bind.index(0, 6) + 1 :] not in _NO_VALUES):
+            return False
+        answer, on_parsed = _ANSWERS[parses, len(parts) - 2 - parses], parse.accepted if parse else None
+        unit = Unit(parts, bind, statement.types, answer, on_parsed, self._forget_portal)
+        return self._send_routine(data, statement.raw, judgement, unit)
 
     def _parse(self, message: bytes, parsed: dict[bytes, Parsed], *, reads_only: bool) -> Request | None:
         if len(message) > 2 * KEY_SIZE:
