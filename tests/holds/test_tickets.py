@@ -215,3 +215,19 @@ async def test_a_tickets_wait_is_reported_once_when_it_is_decided(site):
     rejected = await desk.reject((await desk.open(draft("other"))).id, ONCALL, "No.")
     await desk.close()
     assert waits == [each.decided_at - each.created_at for each in (approved, rejected)]
+
+
+async def test_a_slow_sweep_does_not_bring_back_an_old_count(site, monkeypatch):
+    desk, read = await site.desk(), site.last.read
+
+    async def overtaken(work):
+        if asyncio.current_task() is not sweep:
+            await asyncio.sleep(0.2)  # the desk's own sweeps must not put the count right
+            return await read(work)
+        found = await read(work)
+        await desk.open(draft())
+        return found
+
+    monkeypatch.setattr(site.last, "read", overtaken)
+    await (sweep := asyncio.create_task(desk.sweep()))
+    assert desk.pending == 1

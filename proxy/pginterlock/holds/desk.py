@@ -57,6 +57,7 @@ class Desk:
         self.notifier = Notifier(notify, public_url)
         self.pending = 0
         self._oldest: float | None = None
+        self._writes = 0
         self._room = WaitingRoom(store)
         self._sweeper = Chore(self.sweep, SWEEP_SECONDS, rest=0.05)
         self._pruner = Chore(self.prune, PRUNE_SECONDS)
@@ -159,9 +160,12 @@ class Desk:
 
     async def sweep(self) -> None:
         lapsed = select(tables.tickets.c.id).where(lookup.LAPSED).limit(1)
-        (self.pending, self._oldest), due = await self._store.read(
+        writes = self._writes
+        backlog, due = await self._store.read(
             lambda connection: (lookup.backlog(connection), connection.scalar(lapsed))
         )
+        if writes == self._writes:  # otherwise a write has brought a count that may be newer
+            self.pending, self._oldest = backlog
         if due and len(await self._changes(transitions.expire)) == transitions.BATCH:
             self._sweeper.wake()
 
@@ -204,6 +208,7 @@ class Desk:
 
         async def apply() -> list[Change]:
             changes, (self.pending, self._oldest) = await self._store.run(write)
+            self._writes += 1
             for change in changes:
                 if change.event:
                     self._journal.append("ticket", change.ticket.agent, _entry(change), tables=change.ticket.tables)
