@@ -9,28 +9,27 @@ from functools import lru_cache, partial
 
 from pginterlock.connection.asker import Batch, row_in
 from pginterlock.connection.line import Outgoing
-from pginterlock.connection.link import IDLE, IN_BLOCK, SYNC_MESSAGE
+from pginterlock.connection.link import IDLE, IN_BLOCK, READY_MESSAGE, SYNC_MESSAGE
 from pginterlock.connection.outcomes import Doubt
 from pginterlock.connection.runner import Runner
 from pginterlock.connection.transactions import LIFT, SEAL
-from pginterlock.connection.unit import Unit, acknowledged, complete, ready
+from pginterlock.connection.unit import Unit, acknowledged, as_judged, as_outgoing, complete
 from pginterlock.connection.watch import Watch
 from pginterlock.gates.judged import Judged, Judgement, bare
 from pginterlock.gates.transcript import Entry
 from pginterlock.radius.backend import NO_VALUES, Row
 from pginterlock.radius.measure import CHANGES, FIRE_DEFERRED
-from pginterlock.sql.facts import Statement
 from pginterlock.wire import frontend
 from pginterlock.wire.framing import HEADER
 
 _BEGIN = frontend.Query(b"BEGIN READ WRITE").encode()
 _BOUND, _CLOSED = acknowledged(b"B"), acknowledged(b"C")
 _SET = _BOUND + complete(b"SET") + _CLOSED
-_BEGUN = complete(b"BEGIN") + ready(IN_BLOCK)
-_BEGUN_AND_LIFTED = complete(b"BEGIN") + _SET + ready(IN_BLOCK)
-_COMMITTED = complete(b"COMMIT") + ready(IDLE)
+_BEGUN = complete(b"BEGIN") + READY_MESSAGE[IN_BLOCK]
+_BEGUN_AND_LIFTED = complete(b"BEGIN") + _SET + READY_MESSAGE[IN_BLOCK]
+_COMMITTED = complete(b"COMMIT") + READY_MESSAGE[IDLE]
 _BEFORE_ROW = _BOUND + complete(b"SET CONSTRAINTS") + _CLOSED + _BOUND
-_AFTER_ROW = complete(b"SELECT 1") + _CLOSED + ready(IN_BLOCK)
+_AFTER_ROW = complete(b"SELECT 1") + _CLOSED + READY_MESSAGE[IN_BLOCK]
 _LONGEST_COUNT = 2000  # bytes
 
 
@@ -133,10 +132,9 @@ class Brackets:
     def _in_hand(self) -> tuple[Judged, Outgoing, Watch]:
         """The statement, as the coroutine would have had it."""
         assert self._sent
-        (data, raw, judgement), unit = self._sent, self._unit
-        judged = Judged(Statement(bare(raw.decode(self._line.environment.codec)), 0, judgement.facts), judgement)
-        outgoing = Outgoing(unit.messages() if unit else [(data, None)], simple=unit is None)
-        return judged, outgoing, Watch(partial(self._runner.errors.amend, judged, 0))
+        data, raw, judgement = self._sent
+        judged = as_judged(bare(raw.decode(self._line.environment.codec)), judgement)
+        return judged, as_outgoing(data, self._unit), Watch(partial(self._runner.errors.amend, judged, 0))
 
     def _hand_over_begin(self) -> bool:
         _, outgoing, watch = self._in_hand()

@@ -47,16 +47,12 @@ class Client(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         inbox, size = self.inbox, len(data)
+        self._queued = self._queued + size if inbox else size
         if self._partial or self._dropping or self._broken:
-            self._queued = self._queued + size if inbox else size
             data = self._continue(data)
             size = len(data)
-        elif inbox:
-            self._queued += size
-        elif self._whole and 5 < size <= self._limit and self._whole(data):
+        elif not inbox and self._whole and 5 < size <= self._limit and self._whole(data):
             return
-        else:
-            self._queued = size
         at = 0
         while at < size:
             if at + 5 > size:

@@ -6,7 +6,7 @@ A unit is a Query, or everything up to a Sync: what a direct connection would ru
 from pginterlock.connection import simple
 from pginterlock.connection.client import MALFORMED, TOO_LARGE
 from pginterlock.connection.extended import Extended
-from pginterlock.connection.link import FAILED, IDLE
+from pginterlock.connection.link import FAILED, IDLE, READY_MESSAGE
 from pginterlock.connection.outcomes import ClientGone, Stopped
 from pginterlock.connection.runner import Runner
 from pginterlock.gates import refusal
@@ -17,7 +17,6 @@ from pginterlock.wire import backend, frontend
 from pginterlock.wire.framing import ProtocolError
 
 _SYNC, _TERMINATE = b"SX"
-_READY = {status: backend.ReadyForQuery(bytes([status])).encode() for status in b"ITE"}
 _PARTLY_COMMITTED = (
     "An earlier transaction in this call was committed, so leave it out from now on. "
     "This one was not, and nothing after it ran."
@@ -147,7 +146,7 @@ class Dispatch:
             await self._stop(error, in_query=False)
         self._skipping = transactions.committed_in_unit = self._line.cancelled = False
         self._line.environment.report()
-        self._line.client.send(_READY[link.status])
+        self._line.client.send(READY_MESSAGE[link.status])
 
     async def _stop(self, error: Stopped | Refusal | BackendError | SqlError, *, in_query: bool) -> None:
         """Leave the backend as a failed statement would, and give the client its error."""

@@ -7,7 +7,7 @@ from pginterlock.connection.asker import Asker, Batch
 from pginterlock.connection.client import Client
 from pginterlock.connection.copy import copy_in
 from pginterlock.connection.environment import Environment
-from pginterlock.connection.link import FLUSH_MESSAGE, SYNC_MESSAGE, Link, Request
+from pginterlock.connection.link import FLUSH_MESSAGE, SYNC_MESSAGE, Link, Reply, Request
 from pginterlock.connection.login import Login
 from pginterlock.connection.outcomes import ClientGone, Stopped
 from pginterlock.connection.watch import Watch
@@ -29,14 +29,14 @@ class Outgoing:
     last: bool = True
     offset: int = 0  # characters before it in the client's Query
 
-    def requests(self, watch: Watch, before: Batch | None, after: Batch | None, *, sync: bool = True) -> list[Request]:
+    def requests(self, reply: Reply, before: Batch | None, after: Batch | None, *, sync: bool = True) -> list[Request]:
         """For what `Line.deliver` sends."""
         requests = before.requests(sync=False) if before else []
-        requests += [Request(message[0], watch, accepted) for message, accepted in self.messages]
+        requests += [Request(message[0], reply, accepted) for message, accepted in self.messages]
         if after:
             requests += after.requests(sync=True)
         elif sync and not self.simple:
-            requests.append(Request(_SYNC, watch))
+            requests.append(Request(_SYNC, reply))
         return requests
 
 

@@ -9,9 +9,11 @@ from collections.abc import Callable, Iterable
 from typing import Protocol
 
 from pginterlock.connection.client import Client
+from pginterlock.wire.backend import ReadyForQuery
 from pginterlock.wire.framing import HEADER
 
 IDLE, IN_BLOCK, FAILED = b"ITE"
+READY_MESSAGE = {status: ReadyForQuery(bytes([status])).encode() for status in (IDLE, IN_BLOCK, FAILED)}
 SYNC_MESSAGE = b"S\0\0\0\4"
 FLUSH_MESSAGE = b"H\0\0\0\4"
 

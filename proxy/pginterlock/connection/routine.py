@@ -6,25 +6,23 @@ bounds it below every rule. Nothing about it needs waiting for, and Measure stil
 
 from functools import partial
 
-from pginterlock.connection.link import IN_BLOCK, Request
+from pginterlock.connection.link import IN_BLOCK, READY_MESSAGE
 from pginterlock.connection.outcomes import Stopped
 from pginterlock.connection.runner import Runner
 from pginterlock.connection.simple import bound_values
-from pginterlock.connection.unit import BIND, Unit, acknowledged, complete, ready
+from pginterlock.connection.unit import BIND, Unit, acknowledged, as_judged, as_outgoing, complete
 from pginterlock.connection.watch import rows_in
 from pginterlock.gates.admission import Admission
-from pginterlock.gates.judged import Judged, Judgement, bare
+from pginterlock.gates.judged import Judgement, bare
 from pginterlock.gates.transaction import Transaction
 from pginterlock.gates.transcript import Entry
 from pginterlock.radius.backend import NO_VALUES
-from pginterlock.sql.facts import Statement
 from pginterlock.wire import backend, frontend
 
-_QUERY, _SYNC = b"QS"
 _COMPLETE, _ERROR, _NOTICE, _READY = b"CENZ"
 # The whole answer to most, and the rows that it reports.
 _USUAL = {
-    before + complete(b"%b %d" % (command, rows)) + ready(IN_BLOCK): rows
+    before + complete(b"%b %d" % (command, rows)) + READY_MESSAGE[IN_BLOCK]: rows
     for before in map(acknowledged, (b"", b"B", b"BD", b"PB", b"PBD"))
     for command in (b"UPDATE", b"DELETE", b"INSERT 0")
     for rows in range(4)
@@ -37,7 +35,7 @@ def _entry(judgement: Judgement, text: str, unit: Unit | None, rows: int | None)
         bind = frontend.decode(BIND, unit.bind[5:])
         assert isinstance(bind, frontend.Bind)
         bound = bound_values(unit.types, bind.formats, bind.values)
-    return Entry(Judged(Statement(text, 0, judgement.facts), judgement), bound, rows)
+    return Entry(as_judged(text, judgement), bound, rows)
 
 
 class Routine:
@@ -62,20 +60,16 @@ class Routine:
         if not self._gates.admit_routine(judgement, transaction):
             return False
         self._runner.routine_busy = True
-        link.expect(data, self._glance)
+        link.expect(data, partial(self._glance, data, unit))
         self._write = transaction, judgement, bare(raw.decode(self._environment.codec)), unit, len(data) + len(raw)
         return True
 
-    def _glance(self, data: bytes) -> bool:
-        assert self._write
-        rows, unit = _USUAL.get(data) if len(data) < 64 else None, self._write[3]
+    def _glance(self, sent: bytes, unit: Unit | None, answer: bytes) -> bool:
+        rows = _USUAL.get(answer) if len(answer) < 64 else None
         if rows is None:
-            messages = unit.messages() if unit else [(b"Q", None)]
-            self._link.requests.extend(Request(message[0], self, accepted) for message, accepted in messages)
-            if unit:
-                self._link.requests.append(Request(_SYNC, self))
+            self._link.requests.extend(as_outgoing(sent, unit).requests(self, None, None))
             return False
-        self._client.send(data)
+        self._client.send(answer)
         self._runner.routine_done()
         if unit:
             unit.accepted()
@@ -100,7 +94,7 @@ class Routine:
             self._ran(rows_in(message))
         elif kind == _NOTICE and self._write:
             _, judgement, text, *_ = self._write
-            return runner.errors.amend_relayed(message, _entry(judgement, text, None, None).judged)
+            return runner.errors.amend_relayed(message, as_judged(text, judgement))
         elif kind == _ERROR:
             error = backend.decode(kind, message[5:])
             assert isinstance(error, backend.ErrorResponse)
@@ -109,7 +103,7 @@ class Routine:
             _, judgement, text, unit, _ = self._write
             runner.hand_over(partial(self._failed, partial(_entry, judgement, text, unit, None), Stopped(error.fields)))
             self._write = None
-            return runner.errors.amend_relayed(message, _entry(judgement, text, None, None).judged)
+            return runner.errors.amend_relayed(message, as_judged(text, judgement))
         return message
 
     async def _failed(self, make: partial[Entry], error: Stopped) -> None:

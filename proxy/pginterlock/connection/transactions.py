@@ -59,7 +59,7 @@ class Transactions:
         return at_rest and environment.backstop and environment.may_write
 
     def opened(self, *, explicit: bool, writable: bool, routine: bool = False) -> None:
-        self.current = Transaction(explicit, writable, writable, routine)
+        self.current = Transaction(explicit, writable, measured=writable, routine=routine)
         self.begun_in_unit = True
         self._gates.text.snapshot_may_be_old = True
 

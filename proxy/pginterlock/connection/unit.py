@@ -3,11 +3,17 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from pginterlock.connection.line import Outgoing
+from pginterlock.gates.judged import Judged, Judgement
+from pginterlock.sql.facts import Statement
 from pginterlock.wire import backend
 
 PARSE, BIND = b"PB"
 _ACKNOWLEDGEMENTS = {
-    kind: backend_kind + b"\0\0\0\4" for kind, backend_kind in zip(b"PBDC", (b"1", b"2", b"n", b"3"), strict=True)
+    PARSE: backend.ParseComplete().encode(),
+    BIND: backend.BindComplete().encode(),
+    ord("D"): backend.NoData().encode(),
+    ord("C"): backend.CloseComplete().encode(),
 }
 
 
@@ -20,10 +26,6 @@ def complete(tag: bytes) -> bytes:
     return backend.CommandComplete(tag).encode()
 
 
-def ready(status: int) -> bytes:
-    return backend.ReadyForQuery(bytes([status])).encode()
-
-
 class Unit(NamedTuple):
     """[Parse], Bind, [Describe] and Execute, all of the unnamed portal. A Sync follows."""
 
@@ -34,12 +36,19 @@ class Unit(NamedTuple):
     on_parsed: Callable[[], None] | None
     on_bound: Callable[[], None]
 
-    def messages(self) -> list[tuple[bytes, Callable[[], None] | None]]:
-        """Each with what to note if the backend accepts it."""
-        notes = {PARSE: self.on_parsed, BIND: self.on_bound}
-        return [(message, notes.get(message[0])) for message in self.parts]
-
     def accepted(self) -> None:
         if self.on_parsed:
             self.on_parsed()
         self.on_bound()
+
+
+def as_outgoing(data: bytes, unit: Unit | None) -> Outgoing:
+    """A Query, or all of `unit`, as the coroutine would have sent it."""
+    if unit is None:
+        return Outgoing([(data, None)], simple=True)
+    notes = {PARSE: unit.on_parsed, BIND: unit.on_bound}
+    return Outgoing([(message, notes.get(message[0])) for message in unit.parts], simple=False)
+
+
+def as_judged(text: str, judgement: Judgement) -> Judged:
+    return Judged(Statement(text, 0, judgement.facts), judgement)
