@@ -4,9 +4,8 @@ import time
 import pytest
 from sqlalchemy import select
 
-from pginterlock.holds import activity as activity_module
-from pginterlock.holds import observed
-from pginterlock.holds.activity import Filter
+from pginterlock.holds import observed, retry_guard
+from pginterlock.holds.retry_store import Filter
 from pginterlock.policy.verdict import Action, Match
 from pginterlock.radius.evidence import Step
 from pginterlock.store import tables
@@ -35,14 +34,14 @@ def armed(activity, table="public.accounts", agent="coder"):
 
 @every_mode
 async def test_the_budget_slides_and_survives_a_restart(site, shared, later):
-    activity = await site.activity(shared)
+    activity = await site.budget(shared)
     assert await activity.charge("coder", 100) == 100
     later(400)
     assert [await activity.charge("coder", 30), await activity.charge("other", 5)] == [130, 5]
     later(2)
     await activity.refund("coder", 10)
     await site.close()
-    activity = await site.activity(shared)
+    activity = await site.budget(shared)
     assert await activity.charge("coder", 0) == 120
     later(250)
     assert await activity.charge("coder", 1) == 21
@@ -52,14 +51,14 @@ async def test_the_budget_slides_and_survives_a_restart(site, shared, later):
 
 
 async def test_charges_from_two_processes_each_see_all_that_came_before(site):
-    both = [await site.activity(shared=True) for _ in range(2)]
+    both = [await site.budget(shared=True) for _ in range(2)]
     totals = await asyncio.gather(*(activity.charge("coder", 10) for activity in both * 25))
     assert sorted(totals) == list(range(10, 501, 10))
 
 
 @every_mode
 async def test_a_failure_arms_every_table_written_lately_across_a_restart(site, shared, later):
-    activity = await site.activity(shared)
+    activity = await site.retry_guard(shared)
     activity.wrote("coder", "shop", Filter("public.stale", frozenset({"id"}), 1, ""))
     later(301)
     activity.wrote("coder", "shop", BY_ORG)
@@ -75,7 +74,7 @@ async def test_a_failure_arms_every_table_written_lately_across_a_restart(site, 
         assert await armed(activity, agent="other") is None
         assert await activity.failures("coder") == [Step("INSERT INTO ledger", error="22007: bad timestamp")]
         await site.close()
-        activity = await site.activity(shared)
+        activity = await site.retry_guard(shared)
 
     later(301)
     assert (await armed(activity), await activity.failures("coder")) == (None, [])
@@ -85,17 +84,17 @@ async def test_a_failure_arms_every_table_written_lately_across_a_restart(site, 
 
 
 async def test_a_failure_on_one_process_arms_another_by_the_time_it_is_reported(site):
-    writer, failer, retrier = [await site.activity(shared=True) for _ in range(3)]
+    writer, failer, retrier = [await site.retry_guard(shared=True) for _ in range(3)]
     writer.wrote("coder", "shop", BY_ORG)
-    await writer.charge("coder", 3)
+    await (await site.budget(True, writer)).charge("coder", 3)
     assert await armed(retrier) is None
     await failer.failed("coder", "shop", "INSERT", "failed")
     assert await armed(retrier) == BY_ORG
 
 
 async def test_a_write_that_is_saved_only_after_the_failure_is_armed_too(site):
-    failer = await site.activity(shared=True)
-    slow = activity_module.Activity(await site.store(shared=True))  # not started, so it saves only when told to
+    failer = await site.retry_guard(shared=True)
+    slow = retry_guard.RetryGuard(await site.store(shared=True))  # not started, so it saves only when told to
     slow.wrote("coder", "shop", BY_ORG)
     await failer.failed("coder", "shop", "INSERT", "failed")
     await slow.flush()
@@ -104,8 +103,8 @@ async def test_a_write_that_is_saved_only_after_the_failure_is_armed_too(site):
 
 @sqlite_only
 async def test_asking_whether_the_guard_is_armed_costs_one_query_a_lease(site, monkeypatch):
-    monkeypatch.setattr(activity_module, "LEASE", 60)
-    activity = activity_module.Activity(await site.store(shared=True))
+    monkeypatch.setattr(retry_guard, "LEASE", 60)
+    activity = retry_guard.RetryGuard(await site.store(shared=True))
     reads, read = [], site.last.read
     monkeypatch.setattr(site.last, "read", lambda work: reads.append(work) or read(work))
     assert await asyncio.gather(*(armed(activity, f"public.t{n}") for n in range(500))) == [None] * 500

@@ -4,10 +4,10 @@ import re
 import pytest
 from sqlalchemy import insert, select
 
-from pginterlock.holds.desk import Desk, TooManyTickets
 from pginterlock.holds.errors import Conflict, Forbidden, Invalid, NotFound
 from pginterlock.holds.quorum import Approver, Need
 from pginterlock.holds.ticket import Binding, Search
+from pginterlock.holds.tickets import Tickets, TooManyTickets
 from pginterlock.store import tables
 from tests.support.desks import DBA, MANY_ROWS, NEEDS_DBA, NEEDS_TWO, ONCALL, SECOND, draft, soon, sqlite_only
 
@@ -206,7 +206,7 @@ async def test_filters_and_pages_among_ten_thousand_tickets(site):
 async def test_a_tickets_wait_is_reported_once_when_it_is_decided(site):
     waits = []
     await site.desk()
-    desk = Desk(site.last, site.record, on_decision=waits.append)
+    desk = Tickets(site.last, site.record, on_decision=waits.append)
     ticket = await desk.open(draft(matches=(NEEDS_TWO,)))
     await desk.approve(ticket.id, ONCALL)
     assert waits == []

@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from pginterlock.server.config import Config
-from pginterlock.server.plan import load_plan
+from pginterlock.server.loaded_config import load_config
 from tests.production.chart import CHART, ROOT, SHARED, helm, pod_spec, render, secret
 
 NAME = "guard-interlock"
@@ -167,6 +167,6 @@ def test_the_compose_files_config_loads(tmp_path, monkeypatch):
     flags = dict(argument.removeprefix("--").split("=") for argument in service["command"][1:])
     assert flags.pop("config") == service["configs"][0]["target"]
     (tmp_path / "interlock.yaml").write_text(compose["configs"]["interlock"]["content"].replace("$$", "$"))
-    plan = load_plan(tmp_path / "interlock.yaml", flags)
+    plan = load_config(tmp_path / "interlock.yaml", flags)
     assert (plan.config.mode, plan.config.agents[0].password.get_secret_value()) == ("observe", 'a "secret": #1')
     assert all(port.startswith("127.0.0.1:") for port in service["ports"])

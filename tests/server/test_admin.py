@@ -9,7 +9,7 @@ from starlette.responses import PlainTextResponse
 
 from pginterlock.server import admin
 from pginterlock.server.listener import address_of, bind
-from pginterlock.server.plan import load_plan
+from pginterlock.server.loaded_config import load_config
 from tests.server.support import certificate
 
 
@@ -20,7 +20,7 @@ async def app(scope, receive, send):
 
 def test_another_machine_needs_https_and_cannot_claim_an_address(tmp_path, monkeypatch):
     tls = certificate(tmp_path)
-    access = load_plan(None, {"upstream": "host=127.0.0.1 port=1", "rules": (), "tls": tls}).access
+    access = load_config(None, {"upstream": "host=127.0.0.1 port=1", "rules": (), "tls": tls}).access
     monkeypatch.setattr(admin, "peer_address", lambda _: "another machine")
 
     async def visit():
@@ -38,7 +38,7 @@ def test_another_machine_needs_https_and_cannot_claim_an_address(tmp_path, monke
 
 @pytest.mark.parametrize("sent", [b"", b"GET / HT"])
 def test_clients_that_never_finish_a_request_are_pushed_out(monkeypatch, sent):
-    access = load_plan(None, {"upstream": "host=127.0.0.1 port=1", "rules": ()}).access
+    access = load_config(None, {"upstream": "host=127.0.0.1 port=1", "rules": ()}).access
     monkeypatch.setattr(admin, "MOST_CONNECTIONS", 3)
     monkeypatch.setattr(admin, "OPENING_SECONDS", 600)
 
@@ -64,7 +64,7 @@ def test_clients_that_never_finish_a_request_are_pushed_out(monkeypatch, sent):
 
 def test_an_idle_tls_connection_does_not_make_the_shutdown_an_error(tmp_path, caplog):
     tls = certificate(tmp_path)
-    access = load_plan(None, {"upstream": "host=127.0.0.1 port=1", "rules": (), "tls": tls}).access
+    access = load_config(None, {"upstream": "host=127.0.0.1 port=1", "rules": (), "tls": tls}).access
 
     async def visit():
         listeners, port = bind("admin", "127.0.0.1:0"), admin.Admin(app, lambda: access, None)

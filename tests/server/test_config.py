@@ -10,8 +10,8 @@ from pginterlock.cli.serve import app
 from pginterlock.files.text import FileError
 from pginterlock.policy.load import load_policy
 from pginterlock.server.config import AgentConfig, Config, LimitsConfig
+from pginterlock.server.loaded_config import load_config
 from pginterlock.server.metrics import FAMILIES
-from pginterlock.server.plan import load_plan
 from tests.server.support import certificate
 
 UPSTREAM = "upstream: postgresql://app:s3cret@127.0.0.1:1/shop\n"
@@ -22,7 +22,7 @@ def load(tmp_path):
     def load(text, **flags):
         path = tmp_path / "interlock.yaml"
         path.write_bytes(text if isinstance(text, bytes) else text.encode())
-        return load_plan(path, flags if b"rules" in path.read_bytes() else {"rules": (), **flags})
+        return load_config(path, flags if b"rules" in path.read_bytes() else {"rules": (), **flags})
 
     return load
 
@@ -135,7 +135,7 @@ def test_a_fault_names_its_line_and_cause_and_no_secret(load, tmp_path, text, ca
 )
 def test_a_bad_upstream_is_blamed_on_its_flag(dsn, cause):
     with pytest.raises(FileError) as fault:
-        load_plan(None, {"upstream": dsn})
+        load_config(None, {"upstream": dsn})
     assert str(fault.value).startswith("--upstream: ")
     assert cause in str(fault.value)
     assert "s3cret" not in str(fault.value)

@@ -5,13 +5,13 @@ import logging
 import subprocess
 import sys
 
-from pginterlock.server import ledger, metrics
+from pginterlock.server import limits, metrics
 from pginterlock.server.logs import JsonFormatter
 
 
 def test_failed_logins_slow_one_name_at_one_address_and_are_forgotten():
     now = [0.0]
-    book = ledger.Ledger(1, lambda: now[0])
+    book = limits.LoginLimits(1, lambda: now[0])
     for _ in range(10):
         assert book.turn("here", "bad") == 0
         book.charge("here", "bad", 1)
@@ -23,14 +23,14 @@ def test_failed_logins_slow_one_name_at_one_address_and_are_forgotten():
 
 
 def test_the_memory_of_failures_is_bounded():
-    book = ledger.Ledger(1, lambda: 0.0)
-    for number in range(ledger.REMEMBERED + 1):
+    book = limits.LoginLimits(1, lambda: 0.0)
+    for number in range(limits.REMEMBERED + 1):
         book.charge("here", str(number), 60)
     assert (book.turn("here", "0"), book.turn("here", "1")) == (0, None)
 
 
 def test_seats_are_limited_for_each_agent_and_for_all():
-    book = ledger.Ledger(2)
+    book = limits.LoginLimits(2)
     assert book.seat("a", 1) is None
     assert 'agent "a"' in book.seat("a", 1)
     assert book.seat("b", None) is None

@@ -14,9 +14,9 @@ from pginterlock.connection.handshake import opening
 from pginterlock.connection.handshake.handshake import Handshake
 from pginterlock.connection.handshake.refusal import Refusal
 from pginterlock.demo.postgres import Cluster, free_port
-from pginterlock.server.ledger import Ledger
+from pginterlock.server.limits import LoginLimits
+from pginterlock.server.loaded_config import load_config
 from pginterlock.server.peers import Alone
-from pginterlock.server.plan import load_plan
 from pginterlock.wire.backend import ReadyForQuery
 from tests.server.support import certificate
 from tests.support.database import eventually
@@ -67,7 +67,7 @@ def shake(secured, folder):
         client = await opening.attach(connection, access.certificate)
         try:
             startup = await opening.read_request(client, access.certificate)
-            login = await Handshake(client, "test", local, access, Alone(ledger or Ledger(9))).run(startup)
+            login = await Handshake(client, "test", local, access, Alone(ledger or LoginLimits(9))).run(startup)
             await login.cancel_backend()
             assert login.parameters["default_transaction_read_only"] == b"on"
             client.write(login.greeting + ReadyForQuery(b"I").encode())
@@ -83,7 +83,7 @@ def shake(secured, folder):
         flags |= {"upstream": dsn, "rules": (), "tls": {"cert": f"{folder}/proxy.crt", "key": f"{folder}/proxy.key"}}
         if agent:
             flags["agents"] = [{"name": role, "password": password}]
-        access = load_plan(None, flags).access
+        access = load_config(None, flags).access
 
         async def both(listener):
             options = {"host": "127.0.0.1", "port": listener.getsockname()[1], "user": role, "password": password}
@@ -120,7 +120,7 @@ def test_the_password_in_the_dsn_is_never_lent(shake, role, sslmode):
 
 @pytest.mark.parametrize("sslmode", ["disable", "require"])
 def test_passwords_that_postgres_checks_are_throttled_too(shake, sslmode):
-    ledger = Ledger(9, lambda: 0.0)
+    ledger = LoginLimits(9, lambda: 0.0)
     ledger.charge("test", "scram", 8)
     assert shake("scram", sslmode=sslmode, ledger=ledger)
     for _ in range(2):

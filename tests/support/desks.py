@@ -10,11 +10,12 @@ import psycopg
 import pytest
 from sqlalchemy import select, update
 
-from pginterlock.holds.activity import Activity
-from pginterlock.holds.desk import Desk
+from pginterlock.holds.budget import Budget
 from pginterlock.holds.quorum import Approver
+from pginterlock.holds.retry_guard import RetryGuard
 from pginterlock.holds.settings import HoldSettings
 from pginterlock.holds.ticket import Binding, Draft
+from pginterlock.holds.tickets import Tickets
 from pginterlock.policy.verdict import Action, Match
 from pginterlock.radius.evidence import Evidence, RowCount
 from pginterlock.record.record import Record
@@ -76,10 +77,14 @@ class Site:
     async def desk(self, shared=False, notify=(), public_url=None, **settings):
         store = await self.store(shared)
         self.record = await self._started(Record(store))
-        return await self._started(Desk(store, self.record, HoldSettings(**settings), notify, public_url))
+        return await self._started(Tickets(store, self.record, HoldSettings(**settings), notify, public_url))
 
-    async def activity(self, shared=False, **windows):
-        return await self._started(Activity(await self.store(shared), **windows))
+    async def retry_guard(self, shared=False):
+        return await self._started(RetryGuard(await self.store(shared)))
+
+    async def budget(self, shared=False, retry_guard=None):
+        store = await self.store(shared)
+        return await self._started(Budget.of(store, 600, (retry_guard or store).run))
 
     async def close(self):
         await self.opened.aclose()

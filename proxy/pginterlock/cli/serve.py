@@ -66,12 +66,12 @@ def serve(
 def _serve(config: Path | None, flags: dict[str, Any]) -> int:
     from pginterlock.files.text import FileError
     from pginterlock.server.listener import StartError
-    from pginterlock.server.plan import load_plan
+    from pginterlock.server.loaded_config import load_config
 
     try:
-        plan = load_plan(config, flags)
+        loaded = load_config(config, flags)
         from pginterlock.server import run
 
-        return run.serve(plan)
+        return run.serve(loaded)
     except (FileError, StartError) as error:
         fail(str(error))

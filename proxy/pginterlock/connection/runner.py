@@ -157,7 +157,7 @@ class Runner:
     async def _prepare_reply(self, judged: Judged, watch: Watch) -> None:
         facts, transaction = judged.judgement.facts, self.transactions.current
         if facts.shows == HOLDS_SETTING:
-            await virtual.load_holds(self.line, self.guard.desk, self._agent.name)
+            await virtual.load_holds(self.line, self.guard.tickets, self._agent.name)
         elif self._environment.backstop:
             explicit = transaction is not None and transaction.explicit
             watch.rewrite = virtual.rewriter(judged.judgement, self._environment, explicit=explicit)

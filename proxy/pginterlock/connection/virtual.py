@@ -11,7 +11,7 @@ from pginterlock.connection.names import Parsed
 from pginterlock.connection.watch import Values
 from pginterlock.gates import refusal
 from pginterlock.gates.judged import HOLDS_SETTING, Judgement
-from pginterlock.holds.desk import Desk
+from pginterlock.holds.tickets import Tickets
 from pginterlock.radius.evidence import MASK
 from pginterlock.sql.facts import Statement
 from pginterlock.sql.statements import prepared_body
@@ -28,7 +28,7 @@ def substitute(statement: Statement) -> bytes | None:
     return _HOLDS if statement.facts.shows == HOLDS_SETTING else None
 
 
-async def load_holds(line: Line, desk: Desk, agent: str) -> None:
+async def load_holds(line: Line, desk: Tickets, agent: str) -> None:
     try:
         tickets = await desk.of_agent(agent)
     except StoreError as error:

@@ -79,11 +79,11 @@ class Playground:
         await self._count(run, "After the agent's try")
 
     async def approve(self, by: Approver) -> None:
-        run, desk = self.run, self.services.desk
+        run, tickets = self.run, self.services.tickets
         if run is None or run.undone or not run.turns or not (ticket := run.turns[-1].reply.ticket):
             raise HTTPException(409, "nothing is held in the playground now")
-        if (await desk.brief(ticket)).state == "pending":
-            await desk.approve(ticket, by)
+        if (await tickets.brief(ticket)).state == "pending":
+            await tickets.approve(ticket, by)
         await self._send(run, run.turns[-1].sql, again=True)
         await self._count(run, "After it was sent again")
 
@@ -126,7 +126,7 @@ class Playground:
         if reply.outcome in ("ran", "failed"):
             return dict.fromkeys(GATES if commit else GATES[:1], "passed")
         ticket = re.search(r"\bticket (\w+)", reply.text)
-        last = (await self.services.desk.brief(ticket[1])).gate if ticket else GATES[0]
+        last = (await self.services.tickets.brief(ticket[1])).gate if ticket else GATES[0]
         return dict.fromkeys(GATES[: GATES.index(last)], "passed") | {last: reply.outcome}
 
     def _heard(self, sql: str) -> Reply:
@@ -180,7 +180,7 @@ async def show(request: Request, playground: Installed) -> Response:
         turns = run.turns if run else []
         effects = {turn.commit: await playground.effects(turn.commit) for turn in turns if turn.commit}
         held = turns[-1].reply.ticket if turns else None
-        ticket = shown(await playground.services.desk.brief(held)) if held else None
+        ticket = shown(await playground.services.tickets.brief(held)) if held else None
         return await page(request, _TEMPLATE, mistakes=MISTAKES, run=run, effects=effects, ticket=ticket)
 
 

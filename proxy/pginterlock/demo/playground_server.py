@@ -6,10 +6,10 @@ from pathlib import Path
 
 from pginterlock.demo import playground
 from pginterlock.server import run
-from pginterlock.server.plan import load_plan
+from pginterlock.server.loaded_config import load_config
 
 if __name__ == "__main__":
-    plan = load_plan(Path(sys.argv[1]), {})
-    assert plan.config.upstream and plan.config.agents
-    shop = (plan.config.agents[0].name, os.environ["INTERLOCK_DEMO_AGENT"], plan.config.upstream.get_secret_value())
-    sys.exit(run.serve(plan, lambda app: playground.install(app, *shop)))
+    loaded = load_config(Path(sys.argv[1]), {})
+    assert loaded.config.upstream and loaded.config.agents
+    shop = (loaded.config.agents[0].name, os.environ["INTERLOCK_DEMO_AGENT"], loaded.config.upstream.get_secret_value())
+    sys.exit(run.serve(loaded, lambda app: playground.install(app, *shop)))

@@ -9,7 +9,7 @@ from pginterlock.doctor.findings import Unchecked
 from pginterlock.policy.load import PACKS, load_policy
 from pginterlock.policy.policy import Policy
 from pginterlock.server.config import Config
-from pginterlock.server.source import Source
+from pginterlock.server.config_source import ConfigSource
 
 NO_DIRECT = "needs the database's own DSN: give --direct"
 NO_RULES = "needs the proxy's rules: give --rules or --config"
@@ -51,7 +51,7 @@ class Session:
 
 def read_given(dsn: str, direct: str | None, config: Path | None, rules: list[str] | None, admin: Admin) -> Given:
     """Raises ValueError or FileError."""
-    source = Source(config, {}) if config else None
+    source = ConfigSource(config, {}) if config else None
     around = read_dsn(direct, "--direct") if direct is not None else None
     if source and around is None and source.config.upstream:
         around = read_dsn(source.config.upstream.get_secret_value(), "the config's upstream")

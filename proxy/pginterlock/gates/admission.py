@@ -58,7 +58,7 @@ class StatementHold:
         matches = tuple(match for match in admission.verdict.matches if match.action is Action.HOLD)
         tables = tuple(dict.fromkeys([*subject.tables, *(count.table for count in counts)]))
 
-        grant = await self._guard.desk.grants.covering(self._agent, tables, matches, subject, counts)
+        grant = await self._guard.tickets.grants.covering(self._agent, tables, matches, subject, counts)
         if grant and await self._within(grant, counts, transaction):
             admission.grant = grant
             if transaction:
@@ -111,7 +111,7 @@ class StatementHold:
         whole = sum(rows or 0 for rows in lost)
         if None in lost or whole + changed > grant.rows_left:
             return False
-        if whole and not await self._guard.desk.grants.charge(grant, whole):
+        if whole and not await self._guard.tickets.grants.charge(grant, whole):
             return False
         if transaction and whole:
             transaction.grants_charged.append((grant, whole))

@@ -8,7 +8,7 @@ from pginterlock.gates.ceilings import beyond
 from pginterlock.gates.guard import Guard
 from pginterlock.gates.judged import LARGE_TEXT, Judged
 from pginterlock.gates.port import Port
-from pginterlock.holds.activity import Filter
+from pginterlock.holds.retry_store import Filter
 from pginterlock.policy.policy import Policy
 from pginterlock.policy.subject import Change, Subject
 from pginterlock.policy.verdict import ALLOW, Action, Verdict
@@ -128,7 +128,7 @@ class EstimateGate:
             if table and write.operation in ("update", "delete") and judgement.facts.kind != "insert":
                 if not self._guard.policy.uses("retry"):
                     break
-                last = await self._guard.activity.armed(self._agent, self._database, table)
+                last = await self._guard.retry_guard.armed(self._agent, self._database, table)
                 if last and last.columns and last.columns - write.equality_columns:
                     loosened[table] = last
         return loosened

@@ -5,8 +5,9 @@ from typing import Protocol
 
 from pginterlock.gates.memory import Memory
 from pginterlock.gates.settings import Settings
-from pginterlock.holds.activity import Activity
-from pginterlock.holds.desk import Desk
+from pginterlock.holds.budget import Budget
+from pginterlock.holds.retry_guard import RetryGuard
+from pginterlock.holds.tickets import Tickets
 from pginterlock.policy.policy import Policy
 from pginterlock.record.record import Record
 
@@ -25,8 +26,9 @@ class Meter(Protocol):
 class Guard:
     settings: Settings
     policy: Policy
-    desk: Desk
-    activity: Activity
+    tickets: Tickets
+    budget: Budget
+    retry_guard: RetryGuard
     record: Record
     meter: Meter
     memory: Memory = field(init=False)

@@ -9,8 +9,8 @@ from pginterlock.gates.ceilings import beyond
 from pginterlock.gates.guard import Guard
 from pginterlock.gates.port import Port, Scope
 from pginterlock.gates.transcript import digest
-from pginterlock.holds.desk import TooManyTickets
 from pginterlock.holds.ticket import Binding, Draft, Ticket
+from pginterlock.holds.tickets import TooManyTickets
 from pginterlock.policy.verdict import Match
 from pginterlock.radius.evidence import Evidence, RowCount
 from pginterlock.radius.measure import OPERATIONS
@@ -80,7 +80,7 @@ class HoldGate:
 
     async def clear(self, question: Question, scope: Scope) -> Ticket:
         """Return the approval, spent, or raise a Refusal."""
-        desk, binding = self._guard.desk, self._bind(question, scope)
+        desk, binding = self._guard.tickets, self._bind(question, scope)
         while True:
             ticket = await desk.find(binding)
             if ticket and ticket.state == "approved" and outgrown(ticket, question):
@@ -108,7 +108,7 @@ class HoldGate:
 
     async def _open(self, question: Question, scope: Scope, binding: Binding) -> Ticket:
         sql, evidence = await question.describe()
-        evidence.earlier += await self._guard.activity.failures(self._agent)
+        evidence.earlier += await self._guard.retry_guard.failures(self._agent)
         changes = [(count.table, count.operation) for count in evidence.counts]
         evidence.undo = self._guard.record.undo_obstacle(self._database, changes)
         self._port.check_interrupt()
@@ -127,7 +127,7 @@ class HoldGate:
             tables=question.tables,
         )
         try:
-            return await self._guard.desk.open(draft)
+            return await self._guard.tickets.open(draft)
         except TooManyTickets as error:
             raise refusal.Refusal(
                 "53400",
@@ -146,7 +146,7 @@ class HoldGate:
             self._port.notice(f"interlock: {reason} Waiting up to {seconds:.3g} s for a decision.")
         try:
             if seconds > 0:
-                async with self._guard.desk.waiting(ticket) as waiter:
+                async with self._guard.tickets.waiting(ticket) as waiter:
                     while not blocking and (left := started + seconds - time.monotonic()) > 0:
                         if decided := await waiter.decision(min(left, POLL_SECONDS)):
                             return decided

@@ -13,8 +13,8 @@ from pginterlock.gates.refusal import Refusal
 from pginterlock.gates.text import TextGate
 from pginterlock.gates.transaction import Transaction
 from pginterlock.gates.transcript import Entry, shape_of
-from pginterlock.holds.activity import Filter
 from pginterlock.holds.grants import Grant
+from pginterlock.holds.retry_store import Filter
 from pginterlock.holds.ticket import Ticket
 from pginterlock.policy.verdict import Verdict
 from pginterlock.radius.backend import Backend
@@ -43,12 +43,12 @@ class Ledger:
     def observe(self, verdict: Verdict, *texts: str) -> None:
         if verdict.stops:
             shapes = "; ".join(dict.fromkeys(map(shape_of, texts)))
-            self._guard.desk.observe(self._agent, self._database, verdict.matches, shapes)
+            self._guard.tickets.observe(self._agent, self._database, verdict.matches, shapes)
 
     def wrote(self, judgement: Judgement, sql: str, rows: int, failed: bool = False) -> None:
         if self._guard.policy.uses("retry"):
             for table, columns in judgement.filters:
-                self._guard.activity.wrote(
+                self._guard.retry_guard.wrote(
                     self._agent, self._database, Filter(table, columns, rows, sql), failed=failed
                 )
 
@@ -77,7 +77,7 @@ class Ledger:
     async def arm(self, sql: str, sqlstate: str, message: str) -> None:
         if sqlstate not in _RESEND and self._guard.policy.uses("retry"):
             with contextlib.suppress(StoreError):  # the client must still get its error
-                await self._guard.activity.failed(self._agent, self._database, sql, f"{sqlstate}: {message[:500]}")
+                await self._guard.retry_guard.failed(self._agent, self._database, sql, f"{sqlstate}: {message[:500]}")
 
     async def ran_alone(self, entry: Entry, verdict: Verdict, ticket: Ticket | None, grant: Grant | None) -> None:
         """A statement ran outside any transaction."""
@@ -133,7 +133,7 @@ class Ledger:
         try:
             await self.refund_budget(transaction)
             while transaction.grants_charged:
-                await self._guard.desk.grants.refund(*transaction.grants_charged.pop())
+                await self._guard.tickets.grants.refund(*transaction.grants_charged.pop())
         except StoreError as error:
             log.warning("could not refund a rolled-back transaction's rows: %s", error)
         while transaction.spent:
@@ -143,7 +143,7 @@ class Ledger:
     async def refund_budget(self, transaction: Transaction) -> None:
         if rows := transaction.budget_charged:
             transaction.budget_charged = 0
-            await self._guard.activity.refund(self._agent, rows)
+            await self._guard.budget.refund(self._agent, rows)
 
     async def settle(
         self,
@@ -154,7 +154,7 @@ class Ledger:
         record_id: str | None = None,
     ) -> None:
         try:
-            await self._guard.desk.settle(ticket, outcome, refund=refund, transaction=record_id)
+            await self._guard.tickets.settle(ticket, outcome, refund=refund, transaction=record_id)
         except StoreError as error:
             log.warning("could not store the outcome of ticket %s, which stays spent: %s", ticket.id, error)
 

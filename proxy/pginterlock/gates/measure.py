@@ -16,6 +16,7 @@ from pginterlock.gates.port import Port, warn
 from pginterlock.gates.text import TextGate
 from pginterlock.gates.transaction import Spent, Transaction
 from pginterlock.gates.transcript import script
+from pginterlock.holds.budget import LocalBudget
 from pginterlock.policy.subject import Change
 from pginterlock.policy.verdict import Action, Verdict
 from pginterlock.radius.backend import Row
@@ -53,13 +54,14 @@ class MeasureGate:
             return False
         if reading.changes:
             spends = reading.spends if guard.policy.uses("budget") else 0
-            spent = guard.activity.spent(self._agent) if spends else 0
+            local = guard.budget if isinstance(guard.budget, LocalBudget) else None
+            spent = (local.spend(self._agent, 0) if local else None) if spends else 0
             if spent is None or guard.record.blocked:
                 return False
             if guard.policy.judge_measure(self._agent, self._database, reading.changes, budget=spent + spends).matches:
                 return False
-            if spends:
-                guard.activity.spend(self._agent, spends)
+            if spends and local:
+                local.spend(self._agent, spends)
                 transaction.budget_charged = spends
             transaction.changes = dict(reading.found.all_totals)
             guard.meter.gate_seconds("measure", time.perf_counter() - started)
@@ -143,7 +145,7 @@ class MeasureGate:
         budget = 0
         if policy.uses("budget") and (rows := _spends(changes)):
             # Charged before COMMIT, so that transactions which commit together cannot all fit under the same limit.
-            budget = await self._guard.activity.charge(self._agent, rows)
+            budget = await self._guard.budget.charge(self._agent, rows)
             transaction.budget_charged = rows
         judge = partial(policy.judge_measure, self._agent, self._database)
         verdict = judge(changes, budget=budget, widened=bool(transaction.widened))
@@ -182,7 +184,7 @@ class MeasureGate:
         held = [match for match in verdict.matches if match.action is Action.HOLD]
         matches = Verdict.of(*held, *transaction.granted_for).matches
         tables = tuple(dict.fromkeys(count.table for count in counts))
-        grants = self._guard.desk.grants
+        grants = self._guard.tickets.grants
         # A transaction that the rules pass may go on to write outside the grant that one of its statements used.
         grant = await grants.covering(self._agent, tables, matches) if held else transaction.grant
         if grant:

@@ -96,7 +96,7 @@ class Gates:
         if guard.record.blocked or (judgement.runs_code and not transaction.schema.expects_code):
             return False
         for table, _ in judgement.filters:
-            if guard.activity.may_be_armed(self._agent, self._database, table):
+            if guard.retry_guard.may_be_armed(self._agent, self._database, table):
                 return False
         guard.meter.statement(self._agent, "allow")
         transaction.statements += 1

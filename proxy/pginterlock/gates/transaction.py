@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 
 from pginterlock.gates.transcript import Transcript
-from pginterlock.holds.activity import Filter
 from pginterlock.holds.grants import Grant
+from pginterlock.holds.retry_store import Filter
 from pginterlock.holds.ticket import Ticket
 from pginterlock.policy.verdict import ALLOW, Match, Verdict
 from pginterlock.radius.measure import Key, Leaf

@@ -2,12 +2,15 @@
 
 import asyncio
 import time
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 
 from sqlalchemy import Connection, bindparam, delete, func, select, update
 
+from pginterlock.holds.periodic import PeriodicTask
 from pginterlock.store.dialect import fixed_upsert, serialize
 from pginterlock.store.store import Store, StoreError
 from pginterlock.store.tables import budget
@@ -20,32 +23,68 @@ _ADD = fixed_upsert(budget, '"rows" = budget."rows" + excluded."rows"')
 
 Runner = Callable[[Callable[[Connection], dict[str, int]]], Awaitable[dict[str, int]]]
 
+SAVE_SECONDS = 0.25
+PRUNE_SECONDS = 60.0
 
-def prune(connection: Connection, window: float) -> None:
-    connection.execute(delete(budget).where(budget.c.second < int(time.time() - window)))
 
-
-class LocalBudget:
-    """For a process that has the store to itself: memory is the truth, and the store lets it survive a restart."""
-
+class Budget(ABC):
     def __init__(self, store: Store, window: float) -> None:
         self._store = store
         self._window = window
+        self._tasks = (PeriodicTask(self.flush, SAVE_SECONDS), PeriodicTask(self.prune, PRUNE_SECONDS))
+
+    @staticmethod
+    def of(store: Store, window: float, run: Runner) -> "Budget":
+        """`run` makes the transaction in which a shared store is charged."""
+        return SharedBudget(store, window, run) if store.shared else LocalBudget(store, window)
+
+    async def start(self) -> None:
+        for task in self._tasks:
+            task.start()
+
+    async def close(self) -> None:
+        for task in self._tasks:
+            await task.close()
+        with suppress(StoreError):
+            await self.flush()
+
+    async def prune(self) -> None:
+        old = delete(budget).where(budget.c.second < int(time.time() - self._window))
+        await self._store.run(lambda connection: connection.execute(old).close())
+
+    @abstractmethod
+    async def charge(self, agent: str, rows: int) -> int:
+        """Adds the rows, and returns the window's total."""
+
+    @abstractmethod
+    async def refund(self, agent: str, rows: int) -> None: ...
+
+    @abstractmethod
+    async def flush(self) -> None:
+        """Returns once the store has every charge."""
+
+
+class LocalBudget(Budget):
+    """For a process that has the store to itself: memory is the truth, and the store lets it survive a restart."""
+
+    def __init__(self, store: Store, window: float) -> None:
+        super().__init__(store, window)
         self._buckets: dict[str, deque[list[int]]] = {}  # [second, rows], oldest first
         self._totals: dict[str, int] = {}
         self._unsaved: dict[tuple[str, int], int] = {}
 
-    async def load(self) -> None:
+    async def start(self) -> None:
         query = select(budget).where(budget.c.second >= int(time.time() - self._window)).order_by(budget.c.second)
         for row in await self._store.read(lambda connection: connection.execute(query).all()):
             self._buckets.setdefault(row.agent, deque()).append([row.second, row.rows])
             self._totals[row.agent] = self._totals.get(row.agent, 0) + row.rows
+        await super().start()
 
     async def charge(self, agent: str, rows: int) -> int:
         return self.spend(agent, rows)
 
     def spend(self, agent: str, rows: int) -> int:
-        now = time.time()
+        now, rows = time.time(), min(rows, MOST_ROWS)
         self._age(agent, now)
         if rows:
             buckets = self._buckets.setdefault(agent, deque())
@@ -88,18 +127,14 @@ class LocalBudget:
                 raise
 
 
-class SharedBudget:
+class SharedBudget(Budget):
     """Charges take turns in the store, through `run`. Those that arrive together share one transaction."""
 
     def __init__(self, store: Store, window: float, run: Runner) -> None:
-        self._store = store
-        self._window = window
+        super().__init__(store, window)
         self._run = run
         self._queue: list[tuple[str, int, asyncio.Future[int]]] = []
         self._writer: asyncio.Task[None] | None = None
-
-    async def load(self) -> None:
-        """Nothing is kept in memory."""
 
     async def flush(self) -> None:
         if self._writer:
@@ -107,7 +142,7 @@ class SharedBudget:
 
     async def charge(self, agent: str, rows: int) -> int:
         total: asyncio.Future[int] = asyncio.get_running_loop().create_future()
-        self._queue.append((agent, rows, total))
+        self._queue.append((agent, min(rows, MOST_ROWS), total))
         if self._writer is None or self._writer.done():
             self._writer = asyncio.create_task(self._drain())
         return await total

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection, func, select
 
-from pginterlock.holds.chores import Chore
+from pginterlock.holds.periodic import PeriodicTask
 from pginterlock.policy.verdict import Action, Match
 from pginterlock.store.dialect import serialize, upsert
 from pginterlock.store.store import Store, StoreError
@@ -61,7 +61,7 @@ class Tally:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._counts: dict[Key, int] = {}
-        self._writer = Chore(self.flush, 1.0)
+        self._writer = PeriodicTask(self.flush, 1.0)
 
     def start(self) -> None:
         self._writer.start()

@@ -64,8 +64,8 @@ class Ticket:
     reason: str | None
     spent_at: float | None
     transaction: str | None
-    waiting: bool = False  # set by Desk.get and Desk.search
-    evidence: dict[str, Any] | None = None  # set by Desk.get
+    waiting: bool = False  # set by Tickets.get and Tickets.search
+    evidence: dict[str, Any] | None = None  # set by Tickets.get
     # The statement for which it was looked up. A pending ticket is shared by retries that differ in fresh values,
     # and its approval may turn out not to cover them.
     asked: Binding | None = field(default=None, compare=False)

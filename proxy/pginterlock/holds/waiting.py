@@ -10,7 +10,7 @@ from dataclasses import replace
 from sqlalchemy import Connection, delete, insert
 
 from pginterlock.holds import lookup
-from pginterlock.holds.chores import Chore
+from pginterlock.holds.periodic import PeriodicTask
 from pginterlock.holds.ticket import Ticket
 from pginterlock.store.store import Store, StoreError
 from pginterlock.store.tables import waiters
@@ -46,8 +46,8 @@ class WaitingRoom:
         self._store = store
         self._waiters: dict[str, set[Waiter]] = {}
         self._announced = False
-        self._poll = Chore(self._look, SHARED_SQLITE_POLL if store.shared and not store.dsn else POLL)
-        self._heartbeat = Chore(self._announce, HEARTBEAT, rest=0.02)
+        self._poll = PeriodicTask(self._look, SHARED_SQLITE_POLL if store.shared and not store.dsn else POLL)
+        self._heartbeat = PeriodicTask(self._announce, HEARTBEAT, rest=0.02)
 
     def start(self) -> None:
         self._poll.start()

@@ -17,9 +17,9 @@ from pginterlock.connection.login import Login
 from pginterlock.connection.session import Session
 from pginterlock.gates.guard import Guard
 from pginterlock.server.listener import peer_address
+from pginterlock.server.loaded_config import LoadedConfig
 from pginterlock.server.metrics import Metrics
 from pginterlock.server.peers import Peers
-from pginterlock.server.plan import Plan
 from pginterlock.wire.framing import ProtocolError
 from pginterlock.wire.startup import CancelRequest
 
@@ -37,9 +37,14 @@ class Clients:
     """`elsewhere` is given the fingerprint of a cancel key that no session here has."""
 
     def __init__(
-        self, plan: Plan, guard: Guard, metrics: Metrics, peers: Peers, elsewhere: Callable[[str], Awaitable[None]]
+        self,
+        loaded: LoadedConfig,
+        guard: Guard,
+        metrics: Metrics,
+        peers: Peers,
+        elsewhere: Callable[[str], Awaitable[None]],
     ) -> None:
-        self._access, self._config = plan.access, plan.config
+        self._access, self._config = loaded.access, loaded.config
         self._guard, self._metrics, self._peers, self._elsewhere = guard, metrics, peers, elsewhere
         self._sessions: dict[str, tuple[Session, Login, Access]] = {}
         self._logins: dict[asyncio.Task[None], None] = {}  # oldest first

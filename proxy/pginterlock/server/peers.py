@@ -1,4 +1,4 @@
-"""A worker's view of the others. One process has none, and keeps the ledger itself."""
+"""A worker's view of the others. One process has none, and keeps the limits itself."""
 
 import asyncio
 import itertools
@@ -8,13 +8,13 @@ from typing import Any
 
 import orjson
 
-from pginterlock.server.ledger import Ledger
+from pginterlock.server.limits import LoginLimits
 
 Answer = Callable[..., Awaitable[Any]]
 
 
 class Peers:
-    """`call` and `tell` name a method of the Ledger. `everyone` runs one of `answers` in every worker."""
+    """`call` and `tell` name a method of the LoginLimits. `everyone` runs one of `answers` in every worker."""
 
     def __init__(self) -> None:
         self.answers: dict[str, Answer] = {}
@@ -41,15 +41,15 @@ class Peers:
 
 
 class Alone(Peers):
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, limits: LoginLimits) -> None:
         super().__init__()
-        self._ledger = ledger
+        self._limits = limits
 
     async def call(self, method: str, *arguments: object) -> Any:
-        return getattr(self._ledger, method)(*arguments)
+        return getattr(self._limits, method)(*arguments)
 
     def tell(self, method: str, *arguments: object) -> None:
-        getattr(self._ledger, method)(*arguments)
+        getattr(self._limits, method)(*arguments)
 
     async def everyone(self, question: str, *arguments: object) -> list[Any]:
         return [await self.answers[question](*arguments)]

@@ -10,32 +10,32 @@ from contextlib import suppress
 import uvloop
 
 from pginterlock.server import logs
-from pginterlock.server.ledger import Ledger
+from pginterlock.server.limits import LoginLimits
 from pginterlock.server.listener import StartError, address_of, bind
+from pginterlock.server.loaded_config import LoadedConfig
 from pginterlock.server.peers import Alone, Supervised
-from pginterlock.server.plan import Plan
 from pginterlock.server.supervisor import Supervisor
 from pginterlock.server.worker import Extension, Worker
 
 log = logging.getLogger(__name__)
 
 
-def serve(plan: Plan, extend: Extension | None = None) -> int:
+def serve(loaded: LoadedConfig, extend: Extension | None = None) -> int:
     """Returns the exit code. Raises StartError. `extend` adds to the admin port, as the demo does."""
-    config = plan.config
+    config = loaded.config
     listeners, admin = bind("listen", config.listen), bind("admin", config.admin)
     logs.configure(config.log_level)
     _raise_file_limit(2 * config.limits.connections // config.workers + 256)
-    _announce(plan, listeners)
+    _announce(loaded, listeners)
     if config.workers == 1:
-        return _run(Worker(plan, Alone(Ledger(config.limits.connections)), listeners, admin, extend=extend))
+        return _run(Worker(loaded, Alone(LoginLimits(config.limits.connections)), listeners, admin, extend=extend))
 
-    def work(plan: Plan, number: int, control: socket.socket, deliveries: socket.socket) -> int:
-        return _run(Worker(plan, Supervised(control), [], [] if number else admin, deliveries, extend))
+    def work(loaded: LoadedConfig, number: int, control: socket.socket, deliveries: socket.socket) -> int:
+        return _run(Worker(loaded, Supervised(control), [], [] if number else admin, deliveries, extend))
 
     gc.freeze()  # so that a worker's collections do not copy the pages that it shares
     gc.enable()
-    return Supervisor(plan, listeners, admin, work).run()
+    return Supervisor(loaded, listeners, admin, work).run()
 
 
 def _run(worker: Worker) -> int:
@@ -60,14 +60,14 @@ def _raise_file_limit(needed: int) -> None:
         log.warning("the limit on open files is too low for limits.connections", extra={"files": hard})
 
 
-def _announce(plan: Plan, listeners: list[socket.socket]) -> None:
-    config, upstream = plan.config, plan.access.upstream
+def _announce(loaded: LoadedConfig, listeners: list[socket.socket]) -> None:
+    config, upstream = loaded.config, loaded.access.upstream
     details = {
         "listen": str(address_of(listeners)),
         "upstream": ", ".join(map(str, upstream.hosts)),
         "database": upstream.database,
         "mode": config.mode,
-        "rules": len(plan.policy.rules),
+        "rules": len(loaded.policy.rules),
         "workers": config.workers,
     }
     log.info("listening", extra=details)

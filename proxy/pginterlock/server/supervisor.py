@@ -19,9 +19,9 @@ from typing import Any
 import orjson
 
 from pginterlock.server import metrics
-from pginterlock.server.ledger import Ledger
+from pginterlock.server.limits import LoginLimits
 from pginterlock.server.listener import REST_SECONDS, accepted
-from pginterlock.server.plan import Plan
+from pginterlock.server.loaded_config import LoadedConfig
 
 log = logging.getLogger(__name__)
 
@@ -30,8 +30,8 @@ RESTART_SECONDS = 1.0  # between two starts of one worker
 EXIT_SECONDS = 30.0  # after the drain's deadline, to save what is queued
 _PATIENCE = {"metrics": 2.0, "cancel": 15.0}
 
-# Given the plan, the worker's number, its control line and the line that connections arrive on. Returns an exit code.
-Work = Callable[[Plan, int, socket.socket, socket.socket], int]
+# Given the config, the worker's number, its control line and the line that connections arrive on. Returns an exit code.
+Work = Callable[[LoadedConfig, int, socket.socket, socket.socket], int]
 
 
 @dataclass(eq=False)
@@ -61,13 +61,15 @@ class _Question:
 
 
 class Supervisor:
-    def __init__(self, plan: Plan, listeners: list[socket.socket], admin: list[socket.socket], work: Work) -> None:
-        self._plan, self._listeners, self._admin, self._work = plan, listeners, admin, work
-        self._ledger = Ledger(plan.config.limits.connections)
+    def __init__(
+        self, loaded: LoadedConfig, listeners: list[socket.socket], admin: list[socket.socket], work: Work
+    ) -> None:
+        self._loaded, self._listeners, self._admin, self._work = loaded, listeners, admin, work
+        self._limits = LoginLimits(loaded.config.limits.connections)
         self._selector = selectors.PollSelector()  # unlike epoll, it shares nothing with a forked child
         self._signals, self._wakeup = socket.socketpair()
         self._workers: dict[int, _Worker] = {}
-        self._due = dict.fromkeys(range(plan.config.workers), 0.0)
+        self._due = dict.fromkeys(range(loaded.config.workers), 0.0)
         self._questions: dict[int, _Question] = {}
         self._asked = 0
         self._undelivered: deque[socket.socket] = deque()
@@ -109,7 +111,7 @@ class Supervisor:
         if self._kill_at and now > self._kill_at:
             self._signal(signal.SIGKILL)
         ready = sum(worker.ready for worker in self._workers.values())
-        self._started |= ready == self._plan.config.workers
+        self._started |= ready == self._loaded.config.workers
         while self._undelivered and (self._kill_at or self._deliver(self._undelivered[0])):
             self._undelivered.popleft().close()
         self._accept(self._started and not self._undelivered and now >= self._rest_until)
@@ -136,7 +138,7 @@ class Supervisor:
                     unused.close()
                 for unused in (*self._undelivered, *(self._admin if number else ())):
                     unused.close()
-                code = self._work(self._plan, number, its_control, its_deliveries)
+                code = self._work(self._loaded, number, its_control, its_deliveries)
             except BaseException:
                 log.exception("a worker failed")
             finally:
@@ -153,7 +155,7 @@ class Supervisor:
         for number in self._signals.recv(256):
             if number == signal.SIGHUP:
                 with suppress(Exception):  # each worker meets the same fault, and reports it
-                    self._plan = self._plan.reloaded()[0]
+                    self._loaded = self._loaded.reloaded()[0]
                 self._signal(signal.SIGHUP)
             elif number != signal.SIGCHLD:
                 self._stop(again=number == signal.SIGINT and self._kill_at is not None)
@@ -167,7 +169,7 @@ class Supervisor:
         while self._listeners:
             self._listeners.pop().close()
         self._due.clear()
-        self._kill_at = self._kill_at or time.monotonic() + self._plan.config.drain_timeout + EXIT_SECONDS
+        self._kill_at = self._kill_at or time.monotonic() + self._loaded.config.drain_timeout + EXIT_SECONDS
         self._signal(signal.SIGQUIT if again else signal.SIGTERM)
 
     def _signal(self, number: int) -> None:
@@ -178,7 +180,7 @@ class Supervisor:
         del self._workers[worker.pid]
         self._hang_up(worker)
         for agent in worker.seats.elements():
-            self._ledger.leave(agent)
+            self._limits.leave(agent)
         self._retired = metrics.merge([self._retired, metrics.totals(worker.snapshot)])
         if self._kill_at is None and not self._started:  # it has said why, and its successor would fare no better
             self._code = code if code > 0 else 1
@@ -245,7 +247,7 @@ class Supervisor:
                 if question.name == "metrics" and arguments[0]:
                     worker.snapshot = arguments[0]
         else:
-            result = getattr(self._ledger, method)(*arguments)
+            result = getattr(self._limits, method)(*arguments)
             if method == "seat" and result is None:
                 worker.seats[arguments[0]] += 1
             elif method == "leave":

@@ -15,18 +15,19 @@ from fastapi import FastAPI
 
 from pginterlock.files.text import FileError
 from pginterlock.gates.guard import Guard
-from pginterlock.holds.activity import Activity
 from pginterlock.holds.approvers import Approvers
-from pginterlock.holds.desk import Desk
+from pginterlock.holds.budget import Budget
 from pginterlock.holds.errors import HoldError
+from pginterlock.holds.retry_guard import RetryGuard
+from pginterlock.holds.tickets import Tickets
 from pginterlock.record.record import Record
 from pginterlock.server import logs, metrics
 from pginterlock.server.admin import Admin
+from pginterlock.server.cancel_relay import CancelRelay
 from pginterlock.server.clients import Clients
 from pginterlock.server.listener import Acceptor, StartError, address_of
+from pginterlock.server.loaded_config import LoadedConfig
 from pginterlock.server.peers import Peers, Supervised
-from pginterlock.server.plan import Plan
-from pginterlock.server.relay import CancelRelay
 from pginterlock.store.store import Store, StoreError
 from pginterlock.web.app import create_app
 from pginterlock.web.services import Services
@@ -44,17 +45,17 @@ class Worker:
 
     def __init__(
         self,
-        plan: Plan,
+        loaded: LoadedConfig,
         peers: Peers,
         listeners: list[socket.socket],
         admin: list[socket.socket],
         deliveries: socket.socket | None = None,
         extend: Extension | None = None,
     ) -> None:
-        self._plan, self._peers, self._extend = plan, peers, extend
+        self._loaded, self._peers, self._extend = loaded, peers, extend
         self._listeners, self._admin, self._deliveries = listeners, admin, deliveries
         self._metrics = metrics.Metrics()
-        self._metrics.expect(plan.access.accounts or (), plan.policy.rules)
+        self._metrics.expect(loaded.access.accounts or (), loaded.policy.rules)
         self._stopping, self._hangup = asyncio.Event(), asyncio.Event()
         self._deadline = float("inf")
         self._reloaded = self._store_up = True
@@ -94,11 +95,11 @@ class Worker:
             self._stop(at_once=self._stopping.is_set())
 
     def _stop(self, at_once: bool = False) -> None:
-        self._deadline = min(self._deadline, time.monotonic() + (0 if at_once else self._plan.config.drain_timeout))
+        self._deadline = min(self._deadline, time.monotonic() + (0 if at_once else self._loaded.config.drain_timeout))
         self._stopping.set()
 
     async def _start(self, parts: AsyncExitStack) -> None:
-        config, peers = self._plan.config, self._peers
+        config, peers = self._loaded.config, self._peers
 
         def keep(coroutine: Any) -> None:
             parts.callback(asyncio.create_task(coroutine).cancel)
@@ -111,15 +112,21 @@ class Worker:
         record = Record(store, config.record)
         await record.start()
         parts.push_async_callback(record.close)
-        desk = Desk(store, record, config.holds, config.notify, config.web.public_url, self._metrics.decision_seconds)
-        await desk.start()
-        parts.push_async_callback(desk.close)
-        activity = Activity(store, config.budget_window, config.retry_window)
-        await activity.start()
-        parts.push_async_callback(activity.close)
-        self._guard = Guard(config.gate_settings(), self._plan.policy, desk, activity, record, self._metrics)
+        tickets = Tickets(
+            store, record, config.holds, config.notify, config.web.public_url, self._metrics.decision_seconds
+        )
+        await tickets.start()
+        parts.push_async_callback(tickets.close)
+        retry_guard = RetryGuard(store, config.retry_window)
+        budget = Budget.of(store, config.budget_window, retry_guard.run)
+        for part in (retry_guard, budget):
+            await part.start()
+            parts.push_async_callback(part.close)
+        self._guard = Guard(
+            config.gate_settings(), self._loaded.policy, tickets, budget, retry_guard, record, self._metrics
+        )
         parts.callback(self._guard.close)
-        self._clients = Clients(self._plan, self._guard, self._metrics, peers, self._cancel_elsewhere)
+        self._clients = Clients(self._loaded, self._guard, self._metrics, peers, self._cancel_elsewhere)
         peers.answers = {"cancel": self._clients.cancel, "metrics": self._snapshot}
         if store.dsn:
             self._relay = CancelRelay(store, self._clients.cancel)
@@ -136,20 +143,20 @@ class Worker:
         token = await approvers.ensure_first(os.environ.get("INTERLOCK_TOKEN") or None)
         services = Services(
             store=self._store,
-            desk=guard.desk,
+            tickets=guard.tickets,
             approvers=approvers,
             record=guard.record,
             policy=lambda: guard.policy,
             observe=guard.settings.observe,
             ready=self._unready,
             metrics=lambda: metrics.render(self._snapshots),
-            settings=self._plan.config.web,
+            settings=self._loaded.config.web,
         )
         app = create_app(services)
         if self._extend:
             self._extend(app)
-        admin = Admin(app, lambda: self._plan.access, self._gather_metrics)
-        url = f"{'https' if self._plan.config.tls else 'http'}://{address_of(self._admin)}"
+        admin = Admin(app, lambda: self._loaded.access, self._gather_metrics)
+        url = f"{'https' if self._loaded.config.tls else 'http'}://{address_of(self._admin)}"
         if token:
             # Standard output, since the log on standard error is usually collected.
             print(f"The first approver's token, shown this once:\n  export INTERLOCK_URL={url}", flush=True)
@@ -196,20 +203,20 @@ class Worker:
             self._hangup.clear()
             try:
                 # Compiling rules takes long enough to be felt by clients.
-                self._plan, ignored = await asyncio.to_thread(self._plan.reloaded)
+                self._loaded, ignored = await asyncio.to_thread(self._loaded.reloaded)
             except Exception as error:
                 self._reloaded, known = False, isinstance(error, FileError)
                 cause = {"cause": str(error) if known else "unexpected"}
                 log.error("reload failed; the old settings stay", extra=cause, exc_info=not known)
                 continue
             self._reloaded = True
-            logs.configure(self._plan.config.log_level)
-            self._guard.reload(self._plan.policy)
-            self._clients.reload(self._plan.access)
-            self._metrics.expect(self._plan.access.accounts or (), self._plan.policy.rules)
+            logs.configure(self._loaded.config.log_level)
+            self._guard.reload(self._loaded.policy)
+            self._clients.reload(self._loaded.access)
+            self._metrics.expect(self._loaded.access.accounts or (), self._loaded.policy.rules)
             if ignored:
                 log.warning("these changed keys need a restart", extra={"keys": ignored})
-            log.info("reloaded", extra={"rules": len(self._plan.policy.rules)})
+            log.info("reloaded", extra={"rules": len(self._loaded.policy.rules)})
 
     async def _drain(self) -> None:
         log.info("draining", extra={"connections": self._clients.connections})
@@ -239,12 +246,12 @@ class Worker:
         self._snapshots = await self._peers.everyone("metrics")
 
     async def _snapshot(self) -> list[metrics.Sample]:
-        desk, record = self._guard.desk, self._guard.record
+        tickets, record = self._guard.tickets, self._guard.record
         readings: dict[str, float] = {
             "connections": self._clients.connections,
             "workers": 1,
-            "holds_pending": desk.pending,
-            "oldest_hold_seconds": desk.oldest_pending,
+            "holds_pending": tickets.pending,
+            "oldest_hold_seconds": tickets.oldest_pending,
             "store_failures": self._store.failures,
             "store_up": self._store_up,
             "observe_mode": self._guard.settings.observe,

@@ -70,12 +70,12 @@ def _epoch(moment: datetime | None) -> float | None:
 @router.get("/status")
 async def status(services: Provided, approver: Authenticated) -> Json:
     mode = "observe" if services.observe else "enforce"
-    return Json({"mode": mode, "pending": services.desk.pending, "approver": asdict(approver)})
+    return Json({"mode": mode, "pending": services.tickets.pending, "approver": asdict(approver)})
 
 
 @router.get("/tickets")
 async def list_tickets(services: Provided, request: Request, query: Annotated[TicketQuery, Query()]) -> Json:
-    found = await services.desk.search(query.search())
+    found = await services.tickets.search(query.search())
     reply = Json([ticket_document(ticket) for ticket in found])
     if len(found) == query.limit:
         reply.headers["Link"] = f'<?{request.url.include_query_params(before=found[-1].id).query}>; rel="next"'
@@ -84,28 +84,28 @@ async def list_tickets(services: Provided, request: Request, query: Annotated[Ti
 
 @router.get("/tickets/{ticket_id}")
 async def get_ticket(services: Provided, ticket_id: str) -> Json:
-    return Json(ticket_document(await services.desk.get(ticket_id)))
+    return Json(ticket_document(await services.tickets.get(ticket_id)))
 
 
 @router.post("/tickets/{ticket_id}/approve")
 async def approve(services: Provided, approver: Authenticated, ticket_id: str, body: Approve | None = None) -> Json:
     fresh_values = body is not None and body.fresh_values
-    return Json(ticket_document(await services.desk.approve(ticket_id, approver, fresh_values=fresh_values)))
+    return Json(ticket_document(await services.tickets.approve(ticket_id, approver, fresh_values=fresh_values)))
 
 
 @router.post("/tickets/{ticket_id}/reject")
 async def reject(services: Provided, approver: Authenticated, ticket_id: str, body: Reject) -> Json:
-    return Json(ticket_document(await services.desk.reject(ticket_id, approver, body.reason)))
+    return Json(ticket_document(await services.tickets.reject(ticket_id, approver, body.reason)))
 
 
 @router.get("/grants")
 async def list_grants(services: Provided, agent: str | None = None, ended: bool = False) -> Json:
-    return Json([grant_document(grant) for grant in await services.desk.grants.search(agent=agent, ended=ended)])
+    return Json([grant_document(grant) for grant in await services.tickets.grants.search(agent=agent, ended=ended)])
 
 
 @router.post("/grants")
 async def create_grant(services: Provided, approver: Authenticated, body: NewGrant) -> Json:
-    grant = await services.desk.grants.create(
+    grant = await services.tickets.grants.create(
         body.agent, approver, body.seconds, tables=body.tables, rows=body.rows, reason=body.reason
     )
     return Json(grant_document(grant), 201)
@@ -113,12 +113,12 @@ async def create_grant(services: Provided, approver: Authenticated, body: NewGra
 
 @router.post("/grants/{grant_id}/sign")
 async def sign_grant(services: Provided, approver: Authenticated, grant_id: str) -> Json:
-    return Json(grant_document(await services.desk.grants.sign(grant_id, approver)))
+    return Json(grant_document(await services.tickets.grants.sign(grant_id, approver)))
 
 
 @router.post("/grants/{grant_id}/revoke")
 async def revoke_grant(services: Provided, approver: Authenticated, grant_id: str) -> Json:
-    return Json(grant_document(await services.desk.grants.revoke(grant_id, approver)))
+    return Json(grant_document(await services.tickets.grants.revoke(grant_id, approver)))
 
 
 @router.get("/approvers")
@@ -138,10 +138,10 @@ async def add_approver(services: Provided, admin: Administrator, body: NewApprov
 async def revoke_approver(services: Provided, admin: Administrator, name: str) -> Json:
     account = await services.approvers.revoke(name)
     services.record.append("approver", None, {"approver": account.name, "event": "revoked", "by": admin.name})
-    await services.desk.withdraw(account.name, admin)
+    await services.tickets.withdraw(account.name, admin)
     return Json(plain_document(account))
 
 
 @router.get("/observed")
 async def observed(services: Provided, agent: str | None = None, rule: str | None = None) -> Json:
-    return Json([plain_document(seen) for seen in await services.desk.tally.report(agent=agent, rule=rule)])
+    return Json([plain_document(seen) for seen in await services.tickets.tally.report(agent=agent, rule=rule)])

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from fastapi import Depends, Request
 
 from pginterlock.holds.approvers import Approvers
-from pginterlock.holds.desk import Desk
+from pginterlock.holds.tickets import Tickets
 from pginterlock.record.record import Record
 from pginterlock.store.store import Store
 from pginterlock.web.settings import WebSettings
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True, slots=True)
 class Services:
     store: Store
-    desk: Desk
+    tickets: Tickets
     approvers: Approvers
     record: Record
     policy: Callable[[], "Policy"]  # a function, since a reload replaces the policy

@@ -21,19 +21,19 @@ router = APIRouter(route_class=PrivatePage)
 @router.get("/grants")
 async def grants(request: Request, services: Provided, ended: bool = False) -> Response:
     with browsing():
-        found = await services.desk.grants.search(ended=ended)
+        found = await services.tickets.grants.search(ended=ended)
     return await page(request, "grants.html", grants=map(grant_document, found), ended=ended)
 
 
 @router.post("/grants/{grant_id}/revoke")
 async def revoke(services: Provided, approver: SignedIn, grant_id: str) -> Response:
-    await services.desk.grants.revoke(grant_id, approver)
+    await services.tickets.grants.revoke(grant_id, approver)
     return see("/grants?ended=true")
 
 
 @router.post("/grants/{grant_id}/sign")
 async def sign(services: Provided, approver: SignedIn, grant_id: str) -> Response:
-    await services.desk.grants.sign(grant_id, approver)
+    await services.tickets.grants.sign(grant_id, approver)
     return see("/grants")
 
 
@@ -45,7 +45,7 @@ async def observed(
     rule: Annotated[Word, Query()] = "",
 ) -> Response:
     with browsing():
-        found = await services.desk.tally.report(agent=agent.strip(), rule=rule.strip())
+        found = await services.tickets.tally.report(agent=agent.strip(), rule=rule.strip())
     rules = []
     for (name, action), same in groupby(sorted(found, key=lambda s: (s.rule, s.action)), lambda s: (s.rule, s.action)):
         shapes = list(same)

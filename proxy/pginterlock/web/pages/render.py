@@ -91,7 +91,7 @@ async def page(request: Request, template: str | Template, status: int = 200, /,
         "path": request.url.path,
         "viewer": getattr(request.state, "viewer", None),
         "observe": state.services.observe,
-        "pending": state.services.desk.pending,
+        "pending": state.services.tickets.pending,
         "tabs": state.tabs,
     }
     text = await asyncio.get_running_loop().run_in_executor(

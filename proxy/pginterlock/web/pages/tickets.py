@@ -61,9 +61,9 @@ def _bar(ticket: Ticket, approver: Approver) -> str | None:
 
 @router.get("/")
 async def inbox(request: Request, services: Provided, before: Word | None = None) -> Response:
-    desk = services.desk
-    waiting = [] if before else await desk.awaited(PAGE)
-    found = await desk.search(Search(states=("pending",), before=before, limit=PAGE + 1))
+    tickets = services.tickets
+    waiting = [] if before else await tickets.awaited(PAGE)
+    found = await tickets.search(Search(states=("pending",), before=before, limit=PAGE + 1))
     first = {each.id for each in waiting}
     return await page(
         request,
@@ -83,7 +83,7 @@ async def history(request: Request, services: Provided) -> Response:
         named |= {"states": (wanted.show,)} if wanted.show in _STATES else {"outcome": wanted.show}
     since, until = wanted.period
     with browsing():
-        found = await services.desk.search(Search(since=since, until=until, limit=PAGE + 1, **named))
+        found = await services.tickets.search(Search(since=since, until=until, limit=PAGE + 1, **named))
     return await page(
         request,
         "history.html",
@@ -100,7 +100,9 @@ async def _ticket_page(
 ) -> Response:
     following = None
     if ticket.state != "pending":
-        pending = await services.desk.awaited(1) or await services.desk.search(Search(states=("pending",), limit=1))
+        pending = await services.tickets.awaited(1) or await services.tickets.search(
+            Search(states=("pending",), limit=1)
+        )
         following = pending[0].id if pending else None
     return await page(
         request,
@@ -117,30 +119,30 @@ async def _ticket_page(
 
 @router.get("/tickets/{ticket_id}")
 async def ticket(request: Request, services: Provided, ticket_id: str) -> Response:
-    return await _ticket_page(request, services, await services.desk.get(ticket_id), "ticket.html")
+    return await _ticket_page(request, services, await services.tickets.get(ticket_id), "ticket.html")
 
 
 @router.get("/tickets/{ticket_id}/live")
 async def ticket_live(request: Request, services: Provided, ticket_id: str) -> Response:
     """The parts of the page that change, without the evidence."""
-    return await _ticket_page(request, services, await services.desk.brief(ticket_id), "ticket_live.html")
+    return await _ticket_page(request, services, await services.tickets.brief(ticket_id), "ticket_live.html")
 
 
 async def _decided(request: Request, services: Services, ticket_id: str, decision: Awaitable[Ticket]) -> Response:
     try:
         return see(f"/tickets/{(await decision).id}")
     except (Conflict, Forbidden, Invalid) as refusal:
-        return await _ticket_page(request, services, await services.desk.get(ticket_id), "ticket.html", refusal)
+        return await _ticket_page(request, services, await services.tickets.get(ticket_id), "ticket.html", refusal)
 
 
 @router.post("/tickets/{ticket_id}/approve")
 async def approve(request: Request, services: Provided, approver: SignedIn, ticket_id: str) -> Response:
     fresh_values = await field(request, "fresh_values") == "yes"
-    decision = services.desk.approve(ticket_id, approver, fresh_values=fresh_values)
+    decision = services.tickets.approve(ticket_id, approver, fresh_values=fresh_values)
     return await _decided(request, services, ticket_id, decision)
 
 
 @router.post("/tickets/{ticket_id}/reject")
 async def reject(request: Request, services: Provided, approver: SignedIn, ticket_id: str) -> Response:
-    decision = services.desk.reject(ticket_id, approver, await field(request, "reason"))
+    decision = services.tickets.reject(ticket_id, approver, await field(request, "reason"))
     return await _decided(request, services, ticket_id, decision)

@@ -19,7 +19,7 @@ from pginterlock.gates.settings import Agent
 from pginterlock.policy.load import PACKS, load_policy
 from pginterlock.policy.policy import Policy
 from pginterlock.server.config import Address, AgentConfig, Config, Timeouts
-from pginterlock.server.source import Source
+from pginterlock.server.config_source import ConfigSource
 from pginterlock.store.engines import is_dsn
 from pginterlock.wire import scram
 
@@ -33,27 +33,27 @@ _TIMEOUTS = {
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
-    source: Source
+class LoadedConfig:
+    source: ConfigSource
     config: Config  # with absolute paths
     policy: Policy
     access: Access
 
-    def reloaded(self) -> tuple["Plan", list[str]]:
-        """The plan after a SIGHUP, and the changed keys that it leaves for a restart. Raises FileError."""
-        source = Source(self.source.path, self.source.flags)
+    def reloaded(self) -> tuple["LoadedConfig", list[str]]:
+        """The config after a SIGHUP, and the changed keys that it leaves for a restart. Raises FileError."""
+        source = ConfigSource(self.source.path, self.source.flags)
         kept = {key: getattr(self.source.config, key) for key in Config.model_fields if key not in RELOADED}
         ignored = [key for key in kept if getattr(source.config, key) != kept[key]]
         source.config = source.config.model_copy(update=kept)
-        return _plan(source), ignored
+        return _loaded(source), ignored
 
 
-def load_plan(path: Path | None, flags: Mapping[str, object]) -> Plan:
+def load_config(path: Path | None, flags: Mapping[str, object]) -> LoadedConfig:
     """Raises FileError."""
-    return _plan(Source(path, flags))
+    return _loaded(ConfigSource(path, flags))
 
 
-def _plan(source: Source) -> Plan:
+def _loaded(source: ConfigSource) -> LoadedConfig:
     config = source.config
     access = _access(source)
     for key in ("listen", "admin"):
@@ -65,10 +65,10 @@ def _plan(source: Source) -> Plan:
     if config.record.key_file:
         key_file = str(source.locate("record.key_file", config.record.key_file))
         update["record"] = config.record.model_copy(update={"key_file": key_file})
-    return Plan(source, config.model_copy(update=update), load_policy(paths or ["base"]), access)
+    return LoadedConfig(source, config.model_copy(update=update), load_policy(paths or ["base"]), access)
 
 
-def _access(source: Source) -> Access:
+def _access(source: ConfigSource) -> Access:
     config = source.config
     if config.upstream is None or not config.upstream.get_secret_value().strip():
         raise source.fault(["upstream"], "is missing: give the DSN of the Postgres to guard")
@@ -101,7 +101,7 @@ def _access(source: Source) -> Access:
     )
 
 
-def _account(source: Source, number: int, agent: AgentConfig, upstream: dsn.Dsn, anyone: Account) -> Account:
+def _account(source: ConfigSource, number: int, agent: AgentConfig, upstream: dsn.Dsn, anyone: Account) -> Account:
     password = os.fsencode(agent.password.get_secret_value())
     verifier = scram.Verifier.parse(password)
     if not password or (verifier is None and password.startswith(scram.PLAIN + b"$")):
@@ -130,7 +130,7 @@ def _ceilings(*layers: Timeouts) -> tuple[tuple[str, int], ...]:
     return tuple((_TIMEOUTS[key], math.ceil(round(value * 1000, 6))) for key, value in seconds.items() if value)
 
 
-def _state_database(source: Source, upstream: dsn.Dsn, named: set[str]) -> str | None:
+def _state_database(source: ConfigSource, upstream: dsn.Dsn, named: set[str]) -> str | None:
     """Its name, which "*" then leaves out on any server. Naming it outright is a fault if the server is the same."""
     if not is_dsn(source.config.state):
         return None
@@ -164,7 +164,7 @@ def _addresses(host: str) -> list[str]:
         return [host]
 
 
-def _check_exposure(source: Source, key: str) -> None:
+def _check_exposure(source: ConfigSource, key: str) -> None:
     config = source.config
     host = Address.parse(getattr(config, key)).host
     if not (config.tls or config.allow_plaintext or all(map(is_local, _addresses(host)))):
@@ -172,7 +172,7 @@ def _check_exposure(source: Source, key: str) -> None:
         raise source.fault([key], f"{cause}. Set `tls:` in the config file, or pass --allow-plaintext")
 
 
-def _certificate(source: Source) -> Certificate | None:
+def _certificate(source: ConfigSource) -> Certificate | None:
     if (tls := source.config.tls) is None:
         return None
     paths, contents = {key: source.locate("tls", getattr(tls, key)) for key in ("cert", "key")}, {}

@@ -10,12 +10,12 @@ from typing import Any
 from sqlalchemy import Connection, delete, select
 
 from pginterlock.holds import lookup, transitions
-from pginterlock.holds.chores import Chore
 from pginterlock.holds.errors import TooManyTickets
 from pginterlock.holds.grants import Grants
 from pginterlock.holds.journal import Journal
 from pginterlock.holds.notify import Notifier
 from pginterlock.holds.observed import Tally
+from pginterlock.holds.periodic import PeriodicTask
 from pginterlock.holds.quorum import Approver
 from pginterlock.holds.settings import HoldSettings, NotifyTarget
 from pginterlock.holds.ticket import Binding, Draft, Search, Settlement, Ticket
@@ -26,14 +26,14 @@ from pginterlock.record.record import Record
 from pginterlock.store import signals, tables
 from pginterlock.store.store import Store
 
-__all__ = ["Desk", "TooManyTickets"]
+__all__ = ["Tickets", "TooManyTickets"]
 
 CHANNEL = "interlock_tickets"
 SWEEP_SECONDS = 2.0
 PRUNE_SECONDS = 600.0
 
 
-class Desk:
+class Tickets:
     """Every method that awaits may raise StoreError. `public_url` is where notifications link to.
 
     `on_decision` is given the seconds that each ticket waited, in the one process where it is decided.
@@ -59,8 +59,8 @@ class Desk:
         self._oldest: float | None = None
         self._writes = 0
         self._room = WaitingRoom(store)
-        self._sweeper = Chore(self.sweep, SWEEP_SECONDS, rest=0.05)
-        self._pruner = Chore(self.prune, PRUNE_SECONDS)
+        self._sweeper = PeriodicTask(self.sweep, SWEEP_SECONDS, rest=0.05)
+        self._pruner = PeriodicTask(self.prune, PRUNE_SECONDS)
         self._listener: asyncio.Task[None] | None = None
 
     async def start(self) -> None:

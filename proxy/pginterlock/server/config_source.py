@@ -11,7 +11,7 @@ from pginterlock.files.text import FileError
 from pginterlock.server.config import Config
 
 
-class Source:
+class ConfigSource:
     """Reads the file when it is made, and raises FileError."""
 
     def __init__(self, path: Path | None, flags: Mapping[str, object]) -> None:

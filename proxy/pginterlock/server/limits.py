@@ -10,7 +10,7 @@ LONGEST_DEBT = 60.0
 REMEMBERED = 10_000
 
 
-class Ledger:
+class LoginLimits:
     def __init__(self, connections: int, clock: Callable[[], float] = time.monotonic) -> None:
         self._limit = connections
         self._clock = clock

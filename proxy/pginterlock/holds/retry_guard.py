@@ -1,4 +1,4 @@
-"""What each agent has done lately, on any connection: its row budget, and the retry guard.
+"""The retry guard: what each agent has written lately, on any connection, and the tables that a failure has armed.
 
 Where processes share the store, `armed` answers from a list of armed tables that is trusted for LEASE seconds after
 it was asked for, and `failed` returns only LEASE seconds after its commit. So no process can still trust a list
@@ -14,13 +14,12 @@ from typing import TypeVar
 
 from sqlalchemy import Connection
 
-from pginterlock.holds import budget, retries
-from pginterlock.holds.chores import Chore
-from pginterlock.holds.retries import Filter, Key, Write
+from pginterlock.holds import retry_store
+from pginterlock.holds.budget import MOST_ROWS
+from pginterlock.holds.periodic import PeriodicTask
+from pginterlock.holds.retry_store import Filter, Key, Write
 from pginterlock.radius.evidence import Step
 from pginterlock.store.store import Store, StoreError
-
-__all__ = ["Activity", "Filter"]
 
 T = TypeVar("T")
 
@@ -30,29 +29,22 @@ PRUNE_SECONDS = 60.0
 TABLES_KEPT = 20_000
 
 
-class Activity:
-    def __init__(self, store: Store, budget_window: float = 600, retry_window: float = 300) -> None:
+class RetryGuard:
+    def __init__(self, store: Store, window: float = 300) -> None:
         self._store = store
-        self._budget_window = budget_window
-        self._window = retry_window
-        self._budget = (
-            budget.SharedBudget(store, budget_window, self._run)
-            if store.shared
-            else budget.LocalBudget(store, budget_window)
-        )
+        self._window = window
         self._writes: dict[Key, Write] = {}  # the least recently written first
         self._unsaved: dict[Key, float] = {}  # since when
         self._armed: dict[Key, float] = {}
         self._trusted_until = 0.0
         self._renewing = asyncio.Lock()
-        self._saver = Chore(self.flush, SAVE_SECONDS, rest=LEASE / 4)
-        self._pruner = Chore(self.prune, PRUNE_SECONDS)
+        self._saver = PeriodicTask(self.flush, SAVE_SECONDS, rest=LEASE / 4)
+        self._pruner = PeriodicTask(self.prune, PRUNE_SECONDS)
 
     async def start(self) -> None:
-        await self._budget.load()
         if not self._store.shared:
-            self._writes = await self._store.read(retries.writes)
-            self._armed = await self._store.read(lambda connection: retries.armed_tables(connection, self._window))
+            self._writes = await self._store.read(retry_store.writes)
+            self._armed = await self._store.read(lambda connection: retry_store.armed_tables(connection, self._window))
         self._saver.start()
         self._pruner.start()
 
@@ -61,23 +53,6 @@ class Activity:
         await self._pruner.close()
         with suppress(StoreError):
             await self.flush()
-
-    async def charge(self, agent: str, rows: int) -> int:
-        """Adds the rows, and returns the window's total."""
-        return await self._budget.charge(agent, min(max(rows, 0), budget.MOST_ROWS))
-
-    def spent(self, agent: str) -> int | None:
-        """The window's total. None if only the store knows it."""
-        return self._budget.spend(agent, 0) if isinstance(self._budget, budget.LocalBudget) else None
-
-    def spend(self, agent: str, rows: int) -> None:
-        """`charge`, where `spent` has an answer."""
-        assert isinstance(self._budget, budget.LocalBudget)
-        self._budget.spend(agent, min(rows, budget.MOST_ROWS))
-
-    async def refund(self, agent: str, rows: int) -> None:
-        if rows > 0:
-            await self._budget.refund(agent, min(rows, budget.MOST_ROWS))
 
     def wrote(self, agent: str, database: str, filter: Filter, *, failed: bool = False) -> None:
         """A `failed` write leaves a recent filter in place: it may itself be the wider retry, with a typo in it."""
@@ -89,8 +64,8 @@ class Activity:
                 self._forget(next(iter(self._writes)))
         news = now - write.written_at > 1
         if filter.columns is not None and not (failed and now - write.filtered_at < self._window):
-            if len(filter.sql) > retries.SQL_LENGTH or filter.rows > budget.MOST_ROWS:
-                filter = filter._replace(sql=filter.sql[: retries.SQL_LENGTH], rows=min(filter.rows, budget.MOST_ROWS))
+            if len(filter.sql) > retry_store.SQL_LENGTH or filter.rows > MOST_ROWS:
+                filter = filter._replace(sql=filter.sql[: retry_store.SQL_LENGTH], rows=min(filter.rows, MOST_ROWS))
             news = news or write.filter is None or write.filter.columns != filter.columns
             write.filter, write.filtered_at = filter, now
         write.written_at = now
@@ -105,7 +80,7 @@ class Activity:
             for key, write in self._writes.items():
                 if key[0] == agent and write.written_at > now - self._window:
                     self._armed[key] = now
-        await self._run(lambda connection: retries.fail(connection, agent, database, sql, error, now, self._window))
+        await self.run(lambda connection: retry_store.fail(connection, agent, database, sql, error, now, self._window))
         if self._store.shared:
             await asyncio.sleep(LEASE + 0.002)  # the event loop's timers round to a millisecond
 
@@ -126,30 +101,24 @@ class Activity:
             return None
         known = [self._writes.get(key)]
         if self._store.shared:
-            known += (await self._store.read(lambda connection: retries.writes(connection, key))).values()
+            known += (await self._store.read(lambda connection: retry_store.writes(connection, key))).values()
         last = max(filter(None, known), key=lambda write: write.filtered_at, default=None)
         return last.filter if last and last.filtered_at > time.time() - 2 * self._window else None
 
     async def failures(self, agent: str) -> list[Step]:
         """Oldest first."""
-        return await self._store.read(lambda connection: retries.recent_failures(connection, agent, self._window))
+        return await self._store.read(lambda connection: retry_store.recent_failures(connection, agent, self._window))
 
     async def flush(self) -> None:
         if self._unsaved:
-            await self._run(lambda _: None)
-        await self._budget.flush()
+            await self.run(lambda _: None)
 
     async def prune(self) -> None:
         now = time.time()
         self._armed = {key: at for key, at in self._armed.items() if at > now - self._window}
         for key in [key for key, write in self._writes.items() if write.written_at < now - 2 * self._window]:
             self._forget(key)
-
-        def forget(connection: Connection) -> None:
-            retries.prune(connection, self._window)
-            budget.prune(connection, self._budget_window)
-
-        await self._store.run(forget)
+        await self._store.run(lambda connection: retry_store.prune(connection, self._window))
 
     def _forget(self, key: Key) -> None:
         del self._writes[key]
@@ -159,17 +128,22 @@ class Activity:
         async with self._renewing:
             if asked >= self._trusted_until:
                 began = time.monotonic()
-                self._armed = await self._store.read(lambda connection: retries.armed_tables(connection, self._window))
+                self._armed = await self._store.read(
+                    lambda connection: retry_store.armed_tables(connection, self._window)
+                )
                 self._trusted_until = began + LEASE
 
-    async def _run(self, work: Callable[[Connection], T]) -> T:
-        """Unsaved writes go with every transaction. A shared charge has one, so they are saved before their COMMIT."""
+    async def run(self, work: Callable[[Connection], T]) -> T:
+        """A transaction in the store that also saves the writes not yet saved.
+
+        A shared budget is charged through this, so that a write is saved before its COMMIT at no extra cost.
+        """
         unsaved, self._unsaved = self._unsaved, {}
         writes = {key: replace(self._writes[key], unsaved_since=since) for key, since in unsaved.items()}
 
         def both(connection: Connection) -> T:
             if writes:
-                retries.save(connection, writes, self._window)
+                retry_store.save(connection, writes, self._window)
             return work(connection)
 
         try:

@@ -10,7 +10,7 @@ from pginterlock.store.store import StoreError
 log = logging.getLogger(__name__)
 
 
-class Chore:
+class PeriodicTask:
     """Runs every `interval` seconds, and sooner when woken, but rests for `rest` seconds between runs."""
 
     def __init__(self, work: Callable[[], Awaitable[object]], interval: float, rest: float = 0.0) -> None:
