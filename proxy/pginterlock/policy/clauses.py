@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from operator import itemgetter
 from typing import NamedTuple
 
+from pginterlock.bounded import Bounded
 from pginterlock.policy.condition import Condition
 from pginterlock.policy.fields import Values
 from pginterlock.policy.rule import Exemption, Rule, tables_at_issue
@@ -40,15 +41,13 @@ class _Cached:
         names = sorted(fields)
         self._key: Callable[[Values], Hashable] = itemgetter(*names) if names else lambda _: None
         self._decide = decide
-        self._verdicts: dict[Hashable, Verdict] = {}
+        self._verdicts: Bounded[Hashable, Verdict] = Bounded(CACHE_SIZE)
 
     def __call__(self, values: Values) -> Verdict:
         key = self._key(values)
         verdict = self._verdicts.get(key)
         if verdict is None:
-            if len(self._verdicts) >= CACHE_SIZE:
-                self._verdicts.clear()
-            verdict = self._verdicts[key] = self._decide(values)
+            verdict = self._verdicts.put(key, self._decide(values))
         return verdict
 
 

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Mapping
 
+from pginterlock.bounded import Bounded
 from pginterlock.wire import backend, scram
 from pginterlock.wire.framing import ProtocolError, frame, string, value
 from pginterlock.wire.startup import Startup
@@ -10,8 +11,7 @@ from pginterlock.wire.startup import Startup
 OK, CLEARTEXT, MD5, SASL, SASL_CONTINUE, SASL_FINAL = 0, 3, 5, 10, 11, 12
 
 # Keys that a server has accepted, so that wrong passwords cannot push them out.
-_KEYS: dict[tuple[bytes, bytes, int], scram.Keys] = {}
-_MOST_KEYS = 1024
+_KEYS: Bounded[tuple[bytes, bytes, int], scram.Keys] = Bounded(1024)
 
 
 class LoginError(Exception):
@@ -110,9 +110,7 @@ class ClientLogin:
         if not exchange.verify(data):
             raise LoginError("the server does not know the password: its SCRAM signature is wrong")
         self._verified = True
-        if len(_KEYS) >= _MOST_KEYS:
-            _KEYS.clear()
-        _KEYS.setdefault(*self._used)
+        _KEYS.put(*self._used)
         return b""
 
     def _cache_key(self, exchange: scram.Client, server_first: bytes) -> tuple[bytes, bytes, int]:
