@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import Any
 
 from pginterlock.record import images, marker, source
-from pginterlock.record.ledger import Ledger
 from pginterlock.record.quoting import text
+from pginterlock.record.recorder_store import RecorderStore
 from pginterlock.record.spool import Spool
 from pginterlock.wire import pgoutput
 from pginterlock.wire.framing import ProtocolError
@@ -22,11 +22,11 @@ class Capture:
     """`keep_alive` is called while a large transaction is stored, as the stream is not being read then."""
 
     def __init__(
-        self, ledger: Ledger, catalog: source.Connection, secret: bytes, keep_alive: Callable[[], None]
+        self, store: RecorderStore, catalog: source.Connection, secret: bytes, keep_alive: Callable[[], None]
     ) -> None:
         self.spool: Spool | None = None
-        self.position = ledger.status.position  # all before it is in `_ended`, or stored
-        self._ledger = ledger
+        self.position = store.status.position  # all before it is in `_ended`, or stored
+        self._store = store
         self._catalog = catalog
         self._secret = secret
         self._keep_alive = keep_alive
@@ -74,21 +74,21 @@ class Capture:
         return False
 
     async def drain(self) -> None:
-        """Hands every ended transaction to the ledger, with the position that follows them."""
+        """Hands every ended transaction to the store, with the position that follows them."""
         if self._ended:
-            used = await self._ledger.recorded([id for spool, *_ in self._ended for id in spool.ids])
+            used = await self._store.recorded([id for spool, *_ in self._ended for id in spool.ids])
             for spool, commit, names in self._ended:
                 # The gates mark last, with a new id. Any other genuine marker is a copy of an earlier one.
                 id = next((id for id in reversed(spool.ids) if id not in used), None)
                 for copied in (each for each in spool.ids if each != id):
                     reason = "another transaction carries a copy of its marker"
-                    self._ledger.mismatch(copied, None, reason, xid=spool.xid, copy=True)
+                    self._store.mismatch(copied, None, reason, xid=spool.xid, copy=True)
                 if id:
                     used.add(id)
                     await self._keep(id, spool, commit, names)
                 spool.close()
         self._ended, self._bytes = [], 0
-        self._ledger.status.position = self.position
+        self._store.status.position = self.position
 
     def close(self) -> None:
         for spool in (self.spool, *(each[0] for each in self._ended)):
@@ -107,8 +107,8 @@ class Capture:
         counts = [{"table": table, "operation": operation, "rows": rows} for (table, operation), rows in totals.items()]
         now = time.time_ns() // 1000
         body = {
-            "database": self._ledger.status.database,
-            "encoding": self._ledger.status.encoding,
+            "database": self._store.status.database,
+            "encoding": self._store.status.encoding,
             "stored": now,
             "xid": spool.xid,
             "position": commit.position,
@@ -119,8 +119,8 @@ class Capture:
             "truncated": sorted({roots[oid] for oid in spool.truncated}),
             "partial": sorted(names[oid] for oid in spool.partial),
         }
-        self._ledger.add("images", body, id)
-        self._ledger.unchecked.append({"id": id, "at": now, "counts": counts})
+        self._store.add("images", body, id)
+        self._store.unchecked.append({"id": id, "at": now, "counts": counts})
 
     async def _chunks(self, id: str, spool: Spool, now: int) -> list[tuple[int, str]]:
         listed = []
@@ -129,8 +129,8 @@ class Capture:
             listed.append((rows, images.digest(chunk)))
             row = {"id": id, "number": number, "at": now, "data": chunk}
             if spool.is_large:
-                await self._ledger.store_early(id, [row])
+                await self._store.store_early(id, [row])
                 self._keep_alive()
             else:
-                self._ledger.chunks.append(row)
+                self._store.chunks.append(row)
         return listed

@@ -26,8 +26,17 @@ def literal(value: str | None) -> str:
     return f"E'{_SPECIAL.sub(_escape, value)}'" if _SPECIAL.search(value) else f"'{value}'"
 
 
+def _quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def regclass_text(schema: str, name: str) -> str:
+    """A table's name as a cast to regclass reads it, which knows no escapes. Pass it through `literal`."""
+    return f"{_quoted(schema)}.{_quoted(name)}"
+
+
 def identifier(name: str) -> str:
-    quoted = '"' + name.replace('"', '""') + '"'
+    quoted = _quoted(name)
     if not _HIDDEN.search(name):
         return quoted
     return "U&" + _HIDDEN.sub(lambda found: f"\\{ord(found[0]):04x}", quoted.replace("\\", "\\\\"))

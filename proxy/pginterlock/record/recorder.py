@@ -18,7 +18,7 @@ from pginterlock.record import counts, coverage, source
 from pginterlock.record.capture import Capture
 from pginterlock.record.chain import Chain
 from pginterlock.record.definitions import ROW_OPERATIONS
-from pginterlock.record.ledger import Ledger
+from pginterlock.record.recorder_store import RecorderStore
 from pginterlock.record.status import Reach, Status
 from pginterlock.record.stream import Connect, Stream, StreamError
 from pginterlock.store import record_recorder
@@ -35,7 +35,7 @@ RETRY_SECONDS = 1.0
 
 class Recorder:
     def __init__(self, store: Store, dsn: str, key: Ed25519PrivateKey, owner: str, connect: Connect) -> None:
-        self._store = store
+        self._shared_store = store
         self._dsn = dsn
         self._key = key
         self._owner = owner
@@ -61,49 +61,49 @@ class Recorder:
         while True:
             await asyncio.sleep(2 * REPORT_SECONDS)
             with suppress(StoreError, record_recorder.Deposed):
-                await self._store.run(partial(record_recorder.report, owner=self._owner))
+                await self._shared_store.run(partial(record_recorder.report, owner=self._owner))
 
-    async def _ledger(self) -> Ledger:
+    async def _load(self) -> RecorderStore:
         if self._chain.unsaved:
             self._chain = Chain(self._key)  # those entries will be made again, and a chain cannot take any back
-        *_, stored = await self._store.run(record_recorder.look)
-        return Ledger(self._store, self._chain, Status.read(stored), self._owner)
+        *_, stored = await self._shared_store.run(record_recorder.look)
+        return RecorderStore(self._shared_store, self._chain, Status.read(stored), self._owner)
 
     async def _attempt(self) -> None:
-        ledger = await self._ledger()
+        store = await self._load()
         try:
             with closing(await asyncio.to_thread(source.connect, self._dsn)) as catalog:
                 catalog.execute("SET statement_timeout = '30s'")
-                await self._follow(ledger, catalog)
+                await self._follow(store, catalog)
         except (StoreError, record_recorder.Deposed):
             raise
         except Exception as error:
             problem = str(error).strip().partition("\n")[0] or type(error).__name__
             expected = isinstance(error, StreamError | psycopg.Error | OSError)
-            seen, ledger = ledger.status, await self._ledger()
-            if problem != ledger.status.problem:
+            seen, store = store.status, await self._load()
+            if problem != store.status.problem:
                 log.error("the recorder is down: %s", problem, exc_info=not expected)
-            ledger.status.problem = problem
-            ledger.status.lag_bytes, ledger.status.slotless = seen.lag_bytes, seen.slotless
-            await ledger.commit()
+            store.status.problem = problem
+            store.status.lag_bytes, store.status.slotless = seen.lag_bytes, seen.slotless
+            await store.commit()
 
-    async def _follow(self, ledger: Ledger, catalog: source.Connection) -> None:
-        secret = bytes.fromhex(await self._store.run(record_recorder.secret))
-        ledger.status.database = catalog.info.dbname
+    async def _follow(self, store: RecorderStore, catalog: source.Connection) -> None:
+        secret = bytes.fromhex(await self._shared_store.run(record_recorder.secret))
+        store.status.database = catalog.info.dbname
         slot = await asyncio.to_thread(source.slot, catalog)
-        ledger.status.encoding = slot.encoding
-        await self._resume(ledger, slot)
-        await self._survey(ledger, catalog)
-        with closing(await Stream.open(self._connect, self._dsn, catalog.info, slot, ledger.durable)) as stream:
-            capture = Capture(ledger, catalog, secret, lambda: stream.confirm(ledger.durable))
+        store.status.encoding = slot.encoding
+        await self._resume(store, slot)
+        await self._survey(store, catalog)
+        with closing(await Stream.open(self._connect, self._dsn, catalog.info, slot, store.durable)) as stream:
+            capture = Capture(store, catalog, secret, lambda: stream.confirm(store.durable))
             with closing(capture):
-                log.info("the recorder reads slot %s from %s", slot.name, pgoutput.lsn_text(ledger.durable))
-                ledger.status.problem = None
-                await self._read(stream, capture, ledger, catalog)
+                log.info("the recorder reads slot %s from %s", slot.name, pgoutput.lsn_text(store.durable))
+                store.status.problem = None
+                await self._read(stream, capture, store, catalog)
 
-    async def _resume(self, ledger: Ledger, slot: source.Slot) -> None:
+    async def _resume(self, store: RecorderStore, slot: source.Slot) -> None:
         """Notes a gap if the slot no longer begins where the record ends."""
-        status = ledger.status
+        status = store.status
         status.slotless = not slot.exists or slot.lost
         if status.slotless:
             status.lag_bytes = 0
@@ -117,8 +117,8 @@ class Recorder:
         if cause and status.source and not status.in_gap:
             log.error("the record has a gap: %s", cause)
             status.gaps, status.in_gap = status.gaps + 1, True
-            ledger.add("gap", {"reason": cause, "position": status.position, "complete_until": status.read_until})
-            await ledger.commit()
+            store.add("gap", {"reason": cause, "position": status.position, "complete_until": status.read_until})
+            await store.commit()
         if status.slotless:
             raise StreamError(f"{cause}: run `interlock record setup --apply`")
         if cause:
@@ -126,11 +126,11 @@ class Recorder:
             self._samples.clear()
         if status.in_gap:
             status.in_gap = False
-            ledger.add("resume", {"position": status.position})
+            store.add("resume", {"position": status.position})
         status.lag_bytes = max(0, slot.wal_end - status.position)
-        await ledger.commit()
+        await store.commit()
 
-    async def _read(self, stream: Stream, capture: Capture, ledger: Ledger, catalog: source.Connection) -> None:
+    async def _read(self, stream: Stream, capture: Capture, store: RecorderStore, catalog: source.Connection) -> None:
         report_at, store_at = 0.0, math.inf
         while True:
             full = False
@@ -142,65 +142,65 @@ class Recorder:
                 if capture.spool is None:
                     capture.position = max(capture.position, keepalive.position)
                 if keepalive.reply:
-                    stream.confirm(ledger.durable)
+                    stream.confirm(store.durable)
             now = time.monotonic()
             if capture.waiting:
                 store_at = min(store_at, now + BATCH_SECONDS)
             report = now >= report_at
             if full or report or now >= store_at:
                 await capture.drain()
-                await self._check(ledger, catalog)
-                settled = {each["id"] for each in ledger.unchecked}.issubset(ledger.checked)
+                await self._check(store, catalog)
+                settled = {each["id"] for each in store.unchecked}.issubset(store.checked)
                 if report:
                     report_at = now + REPORT_SECONDS
-                    await self._take_stock(ledger, catalog)
-                await ledger.commit()
+                    await self._take_stock(store, catalog)
+                await store.commit()
                 # Only now may Postgres forget: confirming an idle position too keeps the slot from holding WAL.
-                stream.confirm(ledger.durable, reply=report)
+                stream.confirm(store.durable, reply=report)
                 store_at = math.inf if settled else time.monotonic() + BATCH_SECONDS
             if not full:
                 await stream.wait(max(0.001, min(store_at, report_at) - time.monotonic()))
 
-    async def _take_stock(self, ledger: Ledger, catalog: source.Connection) -> None:
-        status, asked_at = ledger.status, time.time()
+    async def _take_stock(self, store: RecorderStore, catalog: source.Connection) -> None:
+        status, asked_at = store.status, time.time()
         wal_end = (await asyncio.to_thread(source.slot, catalog)).wal_end
         status.lag_bytes = max(0, wal_end - status.position)
         self._samples.append((asked_at, wal_end))
         while self._samples and self._samples[0][1] <= status.position:
             status.read_until = self._samples.popleft()[0]
         if time.monotonic() >= self._surveyed_at + SURVEY_SECONDS:
-            await self._survey(ledger, catalog)
+            await self._survey(store, catalog)
 
-    async def _survey(self, ledger: Ledger, catalog: source.Connection) -> None:
+    async def _survey(self, store: RecorderStore, catalog: source.Connection) -> None:
         found = await asyncio.to_thread(coverage.survey, catalog)
         if not found.publication:
             raise StreamError(f"publication {source.PUBLICATION} does not exist: run `interlock record setup --apply`")
         self._reach, self._surveyed_at = found.reach(), time.monotonic()
         stored = {"covered": sorted(self._reach.covered), "uncovered": self._reach.uncovered}
         digest = hashlib.sha256(orjson.dumps(stored)).hexdigest()
-        if digest != ledger.status.coverage:
-            ledger.coverage, ledger.status.coverage = stored, digest
+        if digest != store.status.coverage:
+            store.coverage, store.status.coverage = stored, digest
 
-    async def _check(self, ledger: Ledger, catalog: source.Connection) -> None:
+    async def _check(self, store: RecorderStore, catalog: source.Connection) -> None:
         """Compares the WAL with what was measured, once the gates' entry is stored too."""
-        due, surveyed = await ledger.due(), False
+        due, surveyed = await store.due(), False
         for id, xid, wal, commit in due:
-            ledger.checked.append(id)
+            store.checked.append(id)
             if commit is None:
-                ledger.mismatch(id, None, "it committed, but the proxy's entry for it was never stored", counts=wal)
+                store.mismatch(id, None, "it committed, but the proxy's entry for it was never stored", counts=wal)
                 continue
             lines = counts.side_by_side(commit["body"], wal)
             if excess := [asdict(line) for line in lines if line.mismatch]:
-                ledger.mismatch(id, commit["agent"], "the WAL holds more rows than were measured", counts=excess)
+                store.mismatch(id, commit["agent"], "the WAL holds more rows than were measured", counts=excess)
             # Fewer rows are no fault, as a rolled-back savepoint stays counted, unless the table is not covered.
             short = [line for line in lines if line.measured is None or line.measured > (line.wal or 0)]
             short = [line for line in short if line.operation in ROW_OPERATIONS]
             if short and not surveyed:
                 surveyed = True
-                await self._survey(ledger, catalog)
+                await self._survey(store, catalog)
             reasons = {self._reach.obstacle(line.table, line.operation) for line in short}
             if short and xid is not None:
                 late = await asyncio.to_thread(coverage.admitted_after, catalog, xid)
                 reasons |= {f"{line.table} was not yet wholly in the record" for line in short if line.table in late}
             if found := sorted(filter(None, reasons)):
-                ledger.add("incomplete", {"reasons": found}, id, commit["agent"])
+                store.add("incomplete", {"reasons": found}, id, commit["agent"])

@@ -27,7 +27,7 @@ DECLARE unfit regclass;
 BEGIN
   FOR unfit IN
     SELECT m.prrelid FROM pg_publication_rel m JOIN pg_publication p ON p.oid = m.prpubid
-    WHERE p.pubname = '{PUBLICATION}'
+    WHERE p.pubname = {literal(PUBLICATION)}
       AND EXISTS (SELECT FROM pg_attribute WHERE attrelid = m.prrelid AND attgenerated = 'v' AND NOT attisdropped)
   LOOP
     EXECUTE format('ALTER PUBLICATION {PUBLICATION} DROP TABLE ONLY %s', unfit);
@@ -199,7 +199,7 @@ def _guard(plan: Plan, found: Coverage) -> None:
 
 
 def _drop_slot(found: Coverage) -> Step:
-    drop = f"SELECT pg_catalog.pg_drop_replication_slot('{found.slot.name}')"
+    drop = f"SELECT pg_catalog.pg_drop_replication_slot({literal(found.slot.name)})"
     return Step(f"slot {found.slot.name}", (drop,), vital=True)
 
 
@@ -210,7 +210,7 @@ def _slot(plan: Plan, found: Coverage) -> None:
         plan.steps.append(_drop_slot(found))
     if useless or not found.slot.exists:
         # This waits for open transactions to end, and nobody waits behind it.
-        create = f"SELECT pg_catalog.pg_create_logical_replication_slot('{found.slot.name}', 'pgoutput')"
+        create = f"SELECT pg_catalog.pg_create_logical_replication_slot({literal(found.slot.name)}, 'pgoutput')"
         plan.steps.append(Step(f"slot {found.slot.name}", ("SET LOCAL lock_timeout = '20s'", create)))
     if found.unbounded_slots:
         plan.remarks.append("While no recorder runs, the slot keeps WAL without limit. Set max_slot_wal_keep_size.")

@@ -8,6 +8,7 @@ from typing import Protocol
 
 from psycopg import ConnectionInfo
 
+from pginterlock.record.quoting import literal
 from pginterlock.record.source import PUBLICATION, Slot
 from pginterlock.wire import backend, framing, frontend, pgoutput
 from pginterlock.wire.framing import Framer
@@ -59,7 +60,7 @@ class Stream:
         parameters |= {"user": login.user, "database": login.dbname}  # as libpq resolved them, password file and all
         link = await connect(dsn, {name.encode(): value.encode() for name, value in parameters.items()}, login.password)
         stream = cls(link)
-        options = f"proto_version '1', publication_names '{PUBLICATION}', messages 'true'"
+        options = f"proto_version '1', publication_names {literal(PUBLICATION)}, messages 'true'"
         command = f"START_REPLICATION SLOT {slot.name} LOGICAL {pgoutput.lsn_text(position)} ({options})"
         try:
             link.write(frontend.Query(command.encode()).encode())

@@ -85,7 +85,7 @@ class Table:
         key = ", ".join([values[i] for i in self.key]) if self.key else digest
         if self.masked:
             sql = "".join(
-                ", " + (f"'{MASK}'" if self.shape.columns[i] in self.masked else values[i]) for i in self.stored
+                ", " + (literal(MASK) if self.shape.columns[i] in self.masked else values[i]) for i in self.stored
             )
         return key, ",".join([values[i] for i in self.fixed]), digest, sql
 

@@ -86,7 +86,7 @@ BEGIN
             ELSE
                 IF way <> 'direct' THEN
                     PERFORM pg_temp.interlock_contain(t, false) FROM pg_temp.interlock_tables t;
-                    PERFORM pg_temp.interlock_untangle(t, way = 'split') FROM pg_temp.interlock_tables t;
+                    PERFORM pg_temp.interlock_move_aside(t, way = 'split') FROM pg_temp.interlock_tables t;
                     UPDATE pg_temp.interlock_found SET tid = currtid2(rel::text, tid);
                 END IF;
                 PERFORM pg_temp.interlock_contain(t, false) FROM pg_temp.interlock_tables t;

@@ -7,13 +7,13 @@ from typing import Any
 
 from pginterlock.record import images
 from pginterlock.record.images import Shape
-from pginterlock.record.quoting import identifier, literal, one_line
+from pginterlock.record.quoting import identifier, literal, one_line, regclass_text
 from pginterlock.record.undo.net import CannotUndo, Net, Table
 
 STATEMENT_BYTES = 256 * 1024
 LISTED = 50
 
-_MACHINERY = ("tables", "checks", "tangles", "restore")
+_MACHINERY = ("tables", "checks", "key_conflicts", "restore")
 
 _SESSION = """BEGIN ISOLATION LEVEL READ COMMITTED;
 SET LOCAL client_encoding = 'UTF8';
@@ -151,14 +151,14 @@ class Script:
 
     def _rows(self, table: Table) -> Iterator[str]:
         name = f"{identifier(table.shape.schema)}.{identifier(table.shape.name)}"
-        plain = ".".join('"' + part.replace('"', '""') + '"' for part in (table.shape.schema, table.shape.name))
+        relation = literal(regclass_text(table.shape.schema, table.shape.name))
         changed = [i for i in table.stored if i in table.changed and i not in table.fixed]
         lists = (", ".join(map(literal, table.names(each))) for each in (table.stored, table.key, changed))
         columns, key, updated = (f"ARRAY[{each}]::text[]" for each in lists)
         types = ",".join(str(table.shape.types[i]) for i in table.stored)
         yield (
             f"\n-- {one_line(name)}: each row is a step's number and its values. `now` is asserted, `was` restored.\n"
-            f"SELECT pg_temp.interlock_table({table.number}, {literal(plain)},\n"
+            f"SELECT pg_temp.interlock_table({table.number}, {relation},\n"
             f"    columns => {columns},\n    types => '{{{types}}}', key => {key}, changed => {updated});\n"
         )
         sides: dict[str, list[str]] = {"now": [], "was": [], "via": []}

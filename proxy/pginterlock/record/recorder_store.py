@@ -29,7 +29,7 @@ class Due(NamedTuple):
     commit: dict[str, Any] | None  # the proxy's entry, or None if that never came
 
 
-class Ledger:
+class RecorderStore:
     """After any error, drop it and start again from what the store holds."""
 
     def __init__(self, store: Store, chain: Chain, status: Status, owner: str) -> None:

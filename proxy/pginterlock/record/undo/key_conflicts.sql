@@ -42,7 +42,7 @@ END $$;
 -- Unique values are checked row by row, so rows that trade them must first get out of each other's way. Each goes
 -- straight to its old values if it can, else to a value that it passed through, else to a spare one.
 -- With `split`, a row that cannot go straight there is deleted and inserted instead.
-CREATE OR REPLACE FUNCTION pg_temp.interlock_untangle(t pg_temp.interlock_tables, split bool) RETURNS void
+CREATE OR REPLACE FUNCTION pg_temp.interlock_move_aside(t pg_temp.interlock_tables, split bool) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     movable text[] := ARRAY(SELECT unnest(t.changed) EXCEPT SELECT unnest(t.key));
