@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from pginterlock.sql.boolean import boolean
 from pginterlock.sql.catalog import Catalog
 from pginterlock.sql.facts import Effect, Facts, Name, Setting
 
@@ -17,7 +18,6 @@ _LASTING = re.compile(
     re.VERBOSE,
 )
 _OUTSIDE = re.compile(r"dblink\w*|lo_export|pg_file_(write|rename|unlink)|pg_logical_emit_message")
-_TRUE = ("on", "1", "t", "tr", "tru", "true", "y", "ye", "yes")
 
 
 def hazards(facts: Facts, catalog: Catalog, functions: list[Name], written: list[Name]) -> Iterator[str]:
@@ -56,7 +56,7 @@ def _is_reset(setting: Setting) -> bool:
 
 
 def _undermines_gates(setting: Setting, *, in_code: bool) -> bool:
-    on = _value(setting) in _TRUE
+    on = boolean(_value(setting)) is True
     match setting.name:
         case "transaction_read_only":
             # A plain SET is the client's own choice of READ ONLY or READ WRITE, which the proxy follows.

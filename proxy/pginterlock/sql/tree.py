@@ -77,6 +77,7 @@ def options(elements: list[Node]) -> dict[str, Node | None]:
 
 
 def enabled(given: dict[str, Node | None], name: str, default: bool = False) -> bool:
+    """An option of a statement, such as EXPLAIN's ANALYZE. Postgres takes fewer spellings here than `boolean` does."""
     if name not in given:
         return default
     value = given[name]

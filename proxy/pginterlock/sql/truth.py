@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from pginterlock.sql.boolean import boolean
 from pginterlock.sql.parser import Node
 from pginterlock.sql.tree import constant, descend, fingerprint, last_word, uncast, unwrap
 
@@ -12,9 +13,6 @@ _OPPOSITE = {"<>": "=", ">=": "<", "<=": ">", "!~~": "~~", "!~~*": "~~*", "!~": 
 _ON_ITSELF = {"=": True, "<=": True, ">=": True, "~~": True, "~~*": True, "<>": False, "<": False, ">": False}
 _MATCHES_ALL = {"~~": re.compile("%+"), "~": re.compile(r"\^?(\.\*\$?)?")}
 _VOLATILE = frozenset({"random", "random_normal", "nextval", "clock_timestamp", "gen_random_uuid", "uuidv4", "uuidv7"})
-_WORDS = dict.fromkeys(("t", "true", "y", "yes", "on", "1"), True) | dict.fromkeys(
-    ("f", "false", "n", "no", "off", "0"), False
-)
 
 
 def always_true(node: Node) -> bool:
@@ -32,7 +30,7 @@ def _value(node: Node, depth: int) -> bool | None:
     if kind == "BoolExpr":
         return _logic(fields, depth)
     if kind == "A_Const":
-        return _WORDS.get((constant(node) or "").strip().lower())
+        return boolean((constant(node) or "").strip())
     if kind == "TypeCast" and last_word(fields["typeName"]["names"]) == "bool":
         return _value(fields["arg"], depth)
     if kind == "CoalesceExpr":

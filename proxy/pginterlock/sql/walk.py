@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from pginterlock.sql.boolean import boolean
 from pginterlock.sql.facts import Name, Setting
 from pginterlock.sql.parser import Node
 from pginterlock.sql.tree import constant, descend, dotted, last_word, words
@@ -115,7 +116,7 @@ def _note(found: Found, key: str, node: Node) -> None:
         arguments = node.get("args", [])
         if name.name == "set_config":
             given = [constant(argument) for argument in arguments] + [None] * 3
-            local = (given[2] or "").lower() in ("true", "t", "on", "yes", "1")
+            local = boolean((given[2] or "").strip()) is True
             found.settings.append(Setting(given[0] and given[0].lower(), given[1], "set_config", local))
         elif name.name == "age" and any(
             kind == "ColumnRef" and last_word(inner["fields"]) in _MULTIXACT_COLUMNS
