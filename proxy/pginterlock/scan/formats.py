@@ -1,19 +1,18 @@
 """JSON with comments, TOML and env files. An error gives the line and never quotes it: it may hold a password."""
 
+import io
 import json
 import os
 import re
 import tomllib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from pginterlock.files.text import FileError, read_text
+import json5
+from dotenv.parser import parse_stream
 
-# An unclosed string or comment runs to the end, so that no text is scanned twice.
-_STRING = r'"(?:[^"\\]++|\\.)*+"?'
-_COMMENTS = re.compile(rf"({_STRING})|//[^\n]*|/\*.*?\*/|(/\*.*)", re.DOTALL)
-_TRAILING_COMMAS = re.compile(rf"({_STRING})|,(?=\s*+[\]}}])", re.DOTALL)
-_ASSIGNMENT = re.compile(r"""\s*(?:export\s+)?(\w+)\s*=\s*(?:"([^"]*)"|'([^']*)'|(.*))""")
+from pginterlock.files.text import FileError, read_text
 
 
 def _text(path: Path) -> str:
@@ -22,19 +21,26 @@ def _text(path: Path) -> str:
     return read_text(path)
 
 
-def _blank(found: re.Match[str]) -> str:
-    return found[0] if found.lastindex else " " + "\n" * found[0].count("\n")
+def _json(text: str, source: str) -> Any:
+    # json5 is hundreds of times slower, and ~/.claude.json, which is plain JSON, grows to megabytes.
+    with suppress(json.JSONDecodeError):
+        return json.loads(text, strict=False)
+    document, error, position = json5.parse(text + "\n", strict=False)
+    if error:
+        # An editor's settings may be empty or only comments. Only then does adding a value mend the text.
+        if position >= len(text) and not json5.parse(text + "\n{}")[1]:
+            return {}
+        position = min(position, len(text))
+        column = position - text.rfind("\n", 0, position)
+        cause = f"unexpected text at column {column}" if position < len(text) else "it ends too soon"
+        raise FileError(source, text.count("\n", 0, position) + 1, f"is not valid JSON: {cause}")
+    return json.loads(json.dumps(document))  # joins the halves of \ud83d\ude00, which json5 leaves apart
 
 
 def read_config(path: Path) -> dict[str, Any]:
     source, text = str(path), _text(path)
     try:
-        if path.suffix.lower() == ".toml":
-            return tomllib.loads(text)
-        text = _TRAILING_COMMAS.sub(_blank, _COMMENTS.sub(_blank, text))
-        document = json.loads(text, strict=False) if text.strip() else {}
-    except json.JSONDecodeError as error:
-        raise FileError(source, error.lineno, f"is not valid JSON: {error.msg.removesuffix(' at')}") from None
+        document = tomllib.loads(text) if path.suffix.lower() == ".toml" else _json(text, source)
     except tomllib.TOMLDecodeError as error:
         line = re.search(r"at line (\d+), column \d+\)$", str(error))
         raise FileError(source, int(line[1]) if line else None, "is not valid TOML") from None
@@ -45,6 +51,13 @@ def read_config(path: Path) -> dict[str, Any]:
     return document
 
 
-def read_env_file(path: Path) -> dict[str, str]:
-    assignments = filter(None, map(_ASSIGNMENT.match, _text(path).split("\n")))
-    return {found[1]: found[2] or found[3] or (found[4] or "").split(" #")[0].strip() for found in assignments}
+def read_env_file(path: Path) -> tuple[dict[str, str], list[FileError]]:
+    """The variables, with references left as written, and an error for each assignment that cannot be read."""
+    variables, errors = {}, []
+    for key, value, (text, line), failed in parse_stream(io.StringIO(_text(path))):
+        if key and value is not None:
+            variables[key] = value
+        elif failed and "=" in text:
+            blank_lines = text.removesuffix(text.lstrip()).count("\n")
+            errors.append(FileError(str(path), line + blank_lines, "is not a valid assignment; check its quotes"))
+    return variables, errors

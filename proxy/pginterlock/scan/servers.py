@@ -130,10 +130,10 @@ def _add_env_file(server: Server, name: Value, variables: Mapping[str, str]) -> 
         server.gaps.append("the path of its env file is not known")
         return
     try:
-        assignments = read_env_file(server.folder / name.text)
+        assignments, errors = read_env_file(server.folder / name.text)
     except FileError as error:
-        server.gaps.append(f"its env file {error}")
-        return
+        assignments, errors = {}, [error]
+    server.gaps += [f"its env file {error}" for error in errors]
     for key, text in assignments.items():
         value = expand(text, {**assignments, **variables})
         if key.upper() not in server.env or server.env[key.upper()].text == HOLE:
