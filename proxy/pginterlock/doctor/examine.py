@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from functools import cached_property
 
 import psycopg
+from psycopg.conninfo import make_conninfo
 
 from pginterlock.doctor import bypass
 from pginterlock.doctor.canaries import Canaries
@@ -88,7 +89,7 @@ class _Examination:
         if self._given.direct is None:
             return NO_DIRECT
         try:
-            direct = self._stack.enter_context(connect({"dbname": self._session.database, **self._given.direct}))
+            direct = self._stack.enter_context(connect(self._direct_options))
         except LoginFailed as error:
             return f"cannot log in directly: {error}"
         confine(direct)
@@ -104,6 +105,10 @@ class _Examination:
             return self._direct()
         except Unchecked:
             return None
+
+    @property
+    def _direct_options(self) -> Options:
+        return {"dbname": self._session.database, **(self._given.direct or {})}
 
     def _direct(self) -> Connection:
         if isinstance(self._opened, str):
@@ -190,8 +195,8 @@ class _Examination:
         if not found.publication_sound or not found.slot.exists or found.slot.lost:
             faults.append("the record's publication or slot is missing, or not as setup left it")
         else:
-            harm = ", and its UPDATEs and DELETEs fail"
-            faults += [f"{table} {table.problem}{harm * table.broken}" for table in found.drifted]
+            if found.drifted:
+                faults += coverage.drift(make_conninfo(**self._direct_options))
             if not status and not found.slot.active:
                 faults.append("no recorder is reading the slot, which holds back WAL meanwhile")
         if faults:
