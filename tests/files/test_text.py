@@ -2,7 +2,8 @@ import codecs
 
 import pytest
 
-from pginterlock.files.text import FileError, decode, printable, read_text
+from pginterlock.files.text import FileError, decode, read_text
+from pginterlock.printable import printable
 
 TEXT = "name: café\nnext: 表\n"
 
@@ -37,3 +38,20 @@ def test_a_missing_file_a_folder_and_a_large_file_are_named(tmp_path):
 
 def test_terminal_controls_are_spelled_out():
     assert printable("a\x1b[2Jb\u202ec\n") == "a\\x1b[2Jb\\u202ec\n"
+
+
+@pytest.mark.parametrize("encoding", ["utf-32-le", "utf-32-be"])
+def test_utf_32_needs_no_mark(encoding):
+    assert decode(TEXT.encode(encoding), "f") == TEXT
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (codecs.BOM_UTF8 + b"a\n\xe9\n", "f:2: byte 0xe9 is not valid UTF-8;"),
+        (codecs.BOM_UTF16_BE + "a\n".encode("utf-16-be") + b"\xdc\x00", "f:2: byte 0xdc is not valid UTF-16-BE;"),
+    ],
+)
+def test_a_mark_does_not_shift_the_byte_that_is_blamed(data, cause):
+    with pytest.raises(FileError, match=cause):
+        decode(data, "f")

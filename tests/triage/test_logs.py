@@ -175,6 +175,7 @@ def test_syslog_chunks_are_joined(triage, log):
         ],
         *[lambda text, module=module: module.compress(text.encode()) for module in (gzip, bz2, lzma)],
         lambda text: gzip.compress(text.replace("\n", "\r\n").encode("utf-16-le")),
+        *[lambda text, size=size: bytes(size) + text.encode() for size in (4, 8193, 100_000)],
     ],
 )
 def test_a_log_reads_the_same_however_it_was_saved(triage, log, save):

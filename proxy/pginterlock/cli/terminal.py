@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING
 
 from pginterlock.files.duration import format_duration
+from pginterlock.printable import printable
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -20,9 +21,7 @@ def plain(text: object, *, lines: bool = False) -> str:
     text = str(text).replace("\r\n", "\n").replace("\t", "    " if lines else " ")
     if not lines:
         text = text.replace("\n", " ")
-    if text.isprintable():
-        return text
-    return "".join(each if each.isprintable() or each == "\n" else ascii(each)[1:-1] for each in text)
+    return printable(text)
 
 
 def one_line(sql: str, length: int) -> str:

@@ -3,9 +3,9 @@
 from typing import Any
 
 import psycopg
-from psycopg.conninfo import conninfo_to_dict
 
 from pginterlock.connection.handshake import dsn
+from pginterlock.conninfo import parse_dsn
 from pginterlock.doctor.findings import Unchecked
 from pginterlock.scan import detect
 
@@ -24,7 +24,7 @@ def read_dsn(text: str, name: str) -> Options:
     """Raises ValueError. It refuses the DSNs in which a piece of the password has become a host or a database."""
     try:
         dsn.hosts(dsn.keywords(text))
-        options: Options = conninfo_to_dict(text)
+        options: Options = parse_dsn(text, "is not a Postgres DSN")
         if not options:
             raise ValueError("is empty")
         if "@" in options.get("dbname", ""):

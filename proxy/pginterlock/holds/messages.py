@@ -6,6 +6,7 @@ from typing import Any
 
 from pginterlock.holds.ticket import Ticket
 from pginterlock.holds.words import rows_of
+from pginterlock.printable import spaced
 from pginterlock.radius.evidence import RowCount
 
 _SLACK_LINES = 8
@@ -68,5 +69,4 @@ def _radius(count: RowCount) -> str:
 
 
 def _escape(text: str) -> str:
-    printable = "".join(each if each.isprintable() else " " for each in text)
-    return printable.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return spaced(text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")

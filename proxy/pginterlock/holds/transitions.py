@@ -19,6 +19,7 @@ from pginterlock.holds.ids import unused_id
 from pginterlock.holds.quorum import Approval, Approver, unmet
 from pginterlock.holds.settings import HoldSettings
 from pginterlock.holds.ticket import Draft, Settlement, Ticket
+from pginterlock.printable import spaced
 from pginterlock.store.dialect import serialize
 from pginterlock.store.tables import evidence, tickets
 
@@ -125,7 +126,7 @@ def approve(connection: Connection, ticket_id: str, by: Approver, fresh_values: 
 def reject(connection: Connection, ticket_id: str, by: Approver, reason: str, ttl: float) -> Change:
     """Anyone may stop a statement, even one that is approved, until it runs."""
     # The reason goes into a Postgres error message, which a NUL would cut short and a terminal may print.
-    reason = " ".join("".join(each if each.isprintable() else " " for each in reason).split())
+    reason = " ".join(spaced(reason).split())
     if not 0 < len(reason) <= REASON_LIMIT:
         raise Invalid(f"a rejection needs a reason of 1 to {REASON_LIMIT:,} characters: the agent acts on it")
     ticket = _locked(connection, ticket_id)

@@ -1,7 +1,6 @@
 """One call's connection. It is closed when the call ends, so no transaction, lock or setting outlives a call."""
 
 import asyncio
-import re
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
@@ -10,9 +9,10 @@ import anyio
 import psycopg
 from psycopg import generators, pq, waiting
 from psycopg.abc import PQGen
-from psycopg.conninfo import conninfo_to_dict, make_conninfo
+from psycopg.conninfo import make_conninfo
 from psycopg.pq.abc import PGresult
 
+from pginterlock.conninfo import has_bad_address, parse_dsn
 from pginterlock.mcp import values
 from pginterlock.mcp.output import Limits, Refused, Table, clip, size
 from pginterlock.scan.detect import SHOW_HOLDS, is_proxy
@@ -127,15 +127,10 @@ def _keep(result: PGresult, table: Table) -> None:
 class Database:
     def __init__(self, dsn: str, limits: Limits) -> None:
         """Raises ValueError, which does not quote the DSN."""
-        malformed = ValueError("the DSN is malformed. Use postgresql://user:password@host/database, with %40 for an @")
-        try:
-            given = {key: str(value) for key, value in conninfo_to_dict(dsn).items()}
-        except (psycopg.Error, ValueError):
-            raise malformed from None
-        # A stray @ or / moves part of the password into a field that errors repeat.
-        spilled = "@" in given.get("host", "")[1:] or ("://" in dsn and "@" in given.get("dbname", ""))
-        if spilled or not re.fullmatch(r"[\d,]*", given.get("port", "")):
-            raise malformed
+        malformed = "the DSN is malformed. Use postgresql://user:password@host/database, with %40 for an @"
+        given = parse_dsn(dsn, malformed)
+        if has_bad_address(given) or ("://" in dsn and "@" in given.get("dbname", "")):
+            raise ValueError(malformed)
         defaults = {"connect_timeout": "10", "application_name": "interlock mcp"}
         self.dsn = make_conninfo("", **(defaults | given | {"client_encoding": "UTF8"}))
         self.limits = limits

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Literal
 
-from psycopg.conninfo import conninfo_to_dict
 from pydantic import Field
 
+from pginterlock.conninfo import parse_dsn
 from pginterlock.mcp.output import Json
 from pginterlock.triage.runbook import Runbook
 
@@ -16,8 +16,8 @@ Interval = Annotated[float, Field(gt=0, le=20, description="Seconds between the 
 def steps(workspace: Path, dsn: str, logs: Sequence[str]) -> list[Callable[..., Json]]:
     """Each blocks, and returns the runbook's report. Their names and docstrings are the tools'."""
     runbook = Runbook(workspace)
-    given = conninfo_to_dict(dsn)
-    database = str(given.get("dbname") or given.get("user") or "")
+    given = parse_dsn(dsn, "the DSN is malformed")
+    database = given.get("dbname") or given.get("user", "")
 
     def triage_inspect() -> Json:
         """Start here to diagnose a slow or stuck database: finds what evidence exists. Every triage report lists

@@ -39,14 +39,10 @@ def is_dsn(location: str) -> bool:
 
 
 def postgres_options(dsn: str) -> dict[str, Any]:
-    from psycopg import ProgrammingError
-    from psycopg.conninfo import conninfo_to_dict
+    from pginterlock.conninfo import parse_dsn  # imports psycopg, which a SQLite store does without
 
-    try:
-        return {**_POSTGRES_DEFAULTS, **conninfo_to_dict(dsn), "client_encoding": "UTF8"}
-    except ProgrammingError:
-        # libpq's own message quotes the text, password and all.
-        raise ValueError("the state is neither a folder nor a valid Postgres DSN (postgresql://...)") from None
+    given = parse_dsn(dsn, "the state is neither a folder nor a valid Postgres DSN (postgresql://...)")
+    return {**_POSTGRES_DEFAULTS, **given, "client_encoding": "UTF8"}
 
 
 def postgres_engine(dsn: str) -> Engine:

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import psycopg
 from psycopg import sql
-from psycopg.conninfo import conninfo_to_dict
 from psycopg.rows import dict_row
 from psycopg.types.numeric import FloatLoader
 
+from pginterlock.conninfo import has_bad_address, parse_dsn
 from pginterlock.triage.findings import BadInput, Json, Measured, StepError
 from pginterlock.triage.workspace import Server
 
@@ -30,15 +30,13 @@ def describe(error: psycopg.Error) -> str:
 
 
 def _settings(dsn: str) -> Json:
-    # libpq's own complaints quote the DSN, and a stray @ or / moves part of a password into another field.
-    malformed = BadInput("the DSN is malformed. Use postgresql://user:password@host/database, with %40 for an @.")
+    malformed = "the DSN is malformed. Use postgresql://user:password@host/database, with %40 for an @."
     try:
-        settings: Json = conninfo_to_dict(dsn)
-    except (psycopg.Error, ValueError):
-        raise malformed from None
-    spilled = "://" in dsn and "user" not in settings and "@" in settings.get("dbname", "")
-    if spilled or "@" in settings.get("host", "")[1:] or not re.fullmatch(r"[\d,]*", settings.get("port", "")):
-        raise malformed
+        settings = parse_dsn(dsn, malformed)
+    except ValueError:
+        raise BadInput(malformed) from None
+    if has_bad_address(settings) or ("://" in dsn and "user" not in settings and "@" in settings.get("dbname", "")):
+        raise BadInput(malformed)
     return {"connect_timeout": 5, **settings, "application_name": "interlock triage", "client_encoding": "UTF8"}
 
 

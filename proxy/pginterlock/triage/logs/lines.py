@@ -4,6 +4,7 @@ import bz2
 import codecs
 import gzip
 import io
+import json
 import lzma
 import re
 import zlib
@@ -52,15 +53,11 @@ def log_files(paths: Sequence[str | Path]) -> list[Path]:
     return list(dict.fromkeys(found))
 
 
-def _encoding(head: bytes) -> str:
-    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    even, odd, most = head[0::2].count(0), head[1::2].count(0), len(head) // 4
-    if (even > most) != (odd > most):
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return "utf-8-sig"
+def _skip_hole(stream: io.BufferedReader) -> None:
+    """Drops the zero bytes that start a log which was truncated while the server had it open."""
+    if stream.peek(4).startswith(bytes(4)):
+        while (block := stream.peek(1)).startswith(b"\0"):
+            stream.read(len(block) - len(block.lstrip(b"\0")))
 
 
 class Lines:
@@ -89,12 +86,14 @@ class Lines:
             if magic.startswith(start):
                 raise BadInput(f"{self.path}: {name} is not supported. Unpack it, or use gzip, bzip2 or xz.")
         stream = next((opener(raw) for start, opener in _OPENERS.items() if magic.startswith(start)), raw)
+        _skip_hole(stream)
         head = stream.peek(4096)[:4096]
-        encoding = _encoding(head)
+        encoding = json.detect_encoding(head)
         # Postgres indents only after LF, so a lone CR inside a statement must not start a line.
         endings = set(_BEFORE_TIME.findall(head)) or {ending for ending in (b"\r", b"\n") if ending in head}
         newline = "\r" if endings == {b"\r"} else "\n"
-        return io.TextIOWrapper(stream, encoding, "interlock-1252" if encoding == "utf-8-sig" else "replace", newline)
+        errors = "interlock-1252" if encoding.startswith("utf-8") else "replace"
+        return io.TextIOWrapper(stream, encoding, errors, newline)
 
     def _read(self, text: io.TextIOWrapper, raw: io.BufferedReader) -> Iterator[str]:
         size, unreported = self.path.stat().st_size, 0

@@ -1,12 +1,12 @@
 """An agent's text as HTML. It stays text, and no character in it can hide or reorder what a person reads."""
 
-import re
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
 from markupsafe import Markup, escape
 
+from pginterlock.printable import printable
 from pginterlock.sql.facts import SqlError
 from pginterlock.sql.parser import scan
 from pginterlock.sql.shape import pretty
@@ -16,18 +16,9 @@ COLOURED_CHARACTERS = 20_000
 FOLD_CHARACTERS = 3_000
 FOLD_LINES = 30
 
-_UNUSUAL = re.compile(r"[^\t\n -~]+")
-# Python calls these printable, and they draw nothing: fillers, joiners and variation selectors.
-_BLANK = re.compile("[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]")
-
 
 def _spelled(text: str, form: str) -> str:
-    def run(found: re.Match[str]) -> str:
-        return "".join(
-            each if each.isprintable() and not _BLANK.match(each) else form.format(ord(each)) for each in found[0]
-        )
-
-    return _UNUSUAL.sub(run, text.replace("\r\n", "\n"))
+    return printable(text.replace("\r\n", "\n"), lambda each: form.format(ord(each)), blanks=True)
 
 
 def visible(value: object) -> object:
