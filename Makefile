@@ -1,12 +1,13 @@
 # Each target first finds or installs what it needs: see scripts/with.
 #   make test TESTS=tests/sql    some of the tests
 #   make test PG=18              on that major version of Postgres
+#   make compare REV=main        what behaves differently from that revision; by default, from the last release
 
 TESTS ?= tests
 PYTEST_FLAGS ?= -n 3 --dist loadfile
 export PG
 
-.PHONY: demo test lint bench lock wheel
+.PHONY: demo test compare lint bench lock wheel
 
 demo:
 	@scripts/with runtime postgres -- interlock demo
@@ -14,6 +15,9 @@ demo:
 test:
 	@scripts/with dev git postgres node jdbc chromium prometheus pgbouncer helm -- \
 		python -m pytest $(PYTEST_FLAGS) $(TESTS)
+
+compare:
+	@scripts/with dev git postgres -- python -m tests.compare $(REV) $(COMPARE_FLAGS)
 
 lint:
 	@scripts/with dev -- sh -c 'for check in "ruff check ." "ruff format --check ." mypy lint-imports; do \
