@@ -44,7 +44,7 @@ VALUES = {
     ],
 )
 def test_conditions_mean_what_they_say(text, expected):
-    assert Condition(text).holds(VALUES) is expected
+    assert Condition(text).matches(VALUES) is expected
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ def test_conditions_mean_what_they_say(text, expected):
 )
 def test_an_error_is_never_taken_for_an_answer(text):
     with pytest.raises(EvaluationError):
-        Condition(text).holds(VALUES)
+        Condition(text).matches(VALUES)
 
 
 @pytest.mark.parametrize(
@@ -117,7 +117,7 @@ TESTS = st.recursive(
 @settings(max_examples=60)
 @given(TESTS, st.integers(0, 5), st.sampled_from("ab"))
 def test_compiled_conditions_agree_with_the_interpreter(text, rows, agent):
-    ours = Condition(text).holds({"rows": rows, "agent": agent})
+    ours = Condition(text).matches({"rows": rows, "agent": agent})
     limit = sys.getrecursionlimit()
     environment = celpy.Environment()
     context = {"rows": celpy.celtypes.IntType(rows), "agent": celpy.celtypes.StringType(agent)}
@@ -131,7 +131,7 @@ def test_threads_do_not_see_each_other_s_values():
     sys.setswitchinterval(1e-6)
     try:
         with ThreadPoolExecutor(4) as pool:
-            results = pool.map(lambda n: all(conditions[n].holds({"rows": n}) for _ in range(500)), range(4))
+            results = pool.map(lambda n: all(conditions[n].matches({"rows": n}) for _ in range(500)), range(4))
             assert all(results)
     finally:
         sys.setswitchinterval(interval)

@@ -55,8 +55,8 @@ def test_a_plan_is_wanted_only_where_a_cost_rule_could_match(policy_of):
 
 def test_a_judgement_evaluates_only_the_rules_whose_fields_are_new(policy_of, monkeypatch):
     policy, evaluated = policy_of("rules: []", "default"), []
-    holds = Condition.holds
-    monkeypatch.setattr(Condition, "holds", lambda self, values: evaluated.append(self.text) or holds(self, values))
+    matches = Condition.matches
+    monkeypatch.setattr(Condition, "matches", lambda self, values: evaluated.append(self.text) or matches(self, values))
     matched(policy, "SELECT a FROM one")
     measured(policy, ("public.t", "update", 1), budget=1)
     evaluated.clear()

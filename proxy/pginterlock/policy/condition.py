@@ -68,7 +68,7 @@ class Condition:
             early = min(name for name in self.fields if "measure" not in FIELDS[name].gates)
             raise ConditionError(f"it could never run: `{late}` exists only at COMMIT, and `{early}` only before")
 
-    def holds(self, values: Values) -> bool:
+    def matches(self, values: Values) -> bool:
         """A field that is missing or None is an error, unless the rest of the condition decides without it."""
         variables: dict[str, Any] = {}
         for name, group, member in self._places:

@@ -136,7 +136,7 @@ class Policy:
             # A write is judged once for each table and operation, cascades included.
             del values["stmt.kind"], values["stmt.tables"]
         try:
-            return any(clause.condition.holds(values) for clause in self._costly)
+            return any(clause.condition.matches(values) for clause in self._costly)
         except EvaluationError:
             return True
 

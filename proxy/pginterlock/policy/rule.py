@@ -43,7 +43,7 @@ class Exemption:
             if not at_issue or not all(map(self._covers, at_issue)):
                 return False
         try:
-            return self.when is None or self.when.holds(values)
+            return self.when is None or self.when.matches(values)
         except EvaluationError:
             return False
 
@@ -87,7 +87,7 @@ class Rule:
 
     def judge(self, condition: Condition, values: Values) -> Match | None:
         try:
-            if not condition.holds(values):
+            if not condition.matches(values):
                 return None
         except EvaluationError as error:
             action = Action.DENY if self.action is Action.DENY else Action.HOLD
