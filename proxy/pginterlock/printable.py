@@ -1,6 +1,7 @@
 """Makes text safe to show: no character in it can move a cursor, or hide or reorder what a person reads."""
 
 import re
+import unicodedata
 from collections.abc import Callable
 
 _UNUSUAL = re.compile(r"[^ -~]")
@@ -31,3 +32,9 @@ def printable(
 def spaced(text: str) -> str:
     """One line, with a space in place of each character that is not printable."""
     return printable(text, lambda _: " ", keep="")
+
+
+def character_name(character: str) -> str:
+    """Such as `U+00A0 (no-break space)`."""
+    name = unicodedata.name(character, "").lower()
+    return f"U+{ord(character):04X}" + (f" ({name})" if name else "")

@@ -86,3 +86,55 @@ def test_an_error_does_not_quote_a_password(parse, value):
     with pytest.raises(FileError) as raised:
         parse(f"agents:\n  - name: a\n    password: {value}\n")
     assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("character", "name"),
+    [
+        ("\u00a0", "U+00A0 (no-break space)"),
+        ("\u202f", "U+202F (narrow no-break space)"),
+        ("\u3000", "U+3000 (ideographic space)"),
+    ],
+)
+@pytest.mark.parametrize(
+    ("text", "line", "column"),
+    [
+        ("agents:\n  - name:~a\n    limit: 1\n", 2, 10),
+        ("agents:\n  - name: a\n~~~~limit: 1\n", 3, 1),
+        ("agents:\n  -~name: a\n", 2, 4),
+        ("agents: [{name: a},~{name: b}]\n", 1, 20),
+        ("owner: ~a\n", 1, 8),
+        ("owner: a~\n", 1, 9),
+        ("owner: 'a#'~\n", 1, 12),
+        ("owner: a~# who\n", 1, 9),
+        ("owner: a\n~\nagents: []\n", 2, 1),
+        ("owner: |\n  a\n~~b\nagents: []\n", 3, 1),
+    ],
+)
+def test_a_character_that_looks_like_a_space_is_named(parse, text, line, column, character, name):
+    with pytest.raises(FileError) as raised:
+        parse(text.replace("~", character))
+    assert raised.value.line == line
+    assert raised.value.cause.startswith(f"column {column} has {name};")
+
+
+@pytest.mark.parametrize("text", ["agents: []\n~owner: a", "# ~~\nowner~: a", "agents: []\nowner: a~"])
+@pytest.mark.parametrize("character", ["\u200b", "\ufeff"])
+def test_a_character_of_no_width_is_named(parse, text, character):
+    with pytest.raises(FileError, match=rf":2: column \d+ has U\+{ord(character):04X} \(zero width"):
+        parse(text.replace("~", character))
+
+
+@pytest.mark.parametrize(
+    ("text", "owner"),
+    [
+        ("owner: 10~GB", "10~GB"),
+        ("owner: Note:~this", "Note:~this"),
+        ("owner: '~a~'", "~a~"),
+        ("owner: |\n  ~a~\n", "~a~\n"),
+        ("#~note~\nowner: a # b~c", "a"),
+    ],
+)
+@pytest.mark.parametrize("character", ["\u00a0", "\u200b"])
+def test_such_characters_are_kept_inside_values_and_comments(parse, text, owner, character):
+    assert parse(text.replace("~", character)).owner == owner.replace("~", character)

@@ -9,7 +9,9 @@ from typing import Any, TypeVar, get_args
 import yaml
 from pydantic import BaseModel, ValidationError
 
+from pginterlock.files.spaces import stray_space
 from pginterlock.files.text import FileError, read_text
+from pginterlock.printable import character_name
 
 MAX_BYTES = 4 * 1024 * 1024
 MAX_DEPTH = 32
@@ -38,6 +40,10 @@ class Document:
         self.source = source
         self._environment = environment
         self._values = 0
+        if (stray := stray_space(text)) is not None:
+            column = stray - text.rfind("\n", 0, stray)
+            cause = f"column {column} has {character_name(text[stray])}; delete it, or type a plain space in its place"
+            raise FileError(source, text.count("\n", 0, stray) + 1, cause)
         try:
             self._loader = yaml.SafeLoader(text)
             self._root = self._loader.get_single_node()
@@ -46,7 +52,8 @@ class Document:
             raise self._syntax_error(error) from None
         except yaml.reader.ReaderError as error:
             line = text.count("\n", 0, error.position) + 1
-            raise FileError(source, line, "not valid YAML: it has a control character") from None
+            cause = f"not valid YAML: it has a control character, {character_name(text[error.position])}"
+            raise FileError(source, line, cause) from None
         except RecursionError:
             raise FileError(source, None, f"is nested more than {MAX_DEPTH} levels deep") from None
 
