@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pginterlock.policy.condition import Condition, EvaluationError
-from pginterlock.policy.typecheck import ConditionError
+from pginterlock.policy.cel import ConditionError, EvaluationError
+from pginterlock.policy.condition import Condition
 
 VALUES = {
     "agent": "coder",

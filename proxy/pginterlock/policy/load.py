@@ -9,6 +9,7 @@ from pathlib import Path
 
 from pginterlock.files.document import Document, Place, suggest
 from pginterlock.files.text import FileError
+from pginterlock.policy.cel import ConditionError
 from pginterlock.policy.condition import Condition
 from pginterlock.policy.fields import FIELDS
 from pginterlock.policy.patterns import Pattern
@@ -16,7 +17,6 @@ from pginterlock.policy.policy import Policy
 from pginterlock.policy.rule import Case, Exemption, Rule
 from pginterlock.policy.schema import ExceptionEntry, RuleEntry, RuleFile, SensitiveEntry
 from pginterlock.policy.sensitive import Sensitive
-from pginterlock.policy.typecheck import ConditionError
 from pginterlock.policy.verdict import Action
 
 PACKS = ("base", "default", "strict", "read-only")

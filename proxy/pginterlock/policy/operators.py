@@ -6,16 +6,14 @@ which stands for an unknown count. Errors are raised, since cel-python's `filter
 
 import operator
 from collections.abc import Callable, Hashable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
-from celpy import celtypes
-from celpy.evaluation import CELEvalError, base_functions
-
+from pginterlock.policy.cel import celtypes, checked, standard, type_of
 from pginterlock.policy.fields import FIELDS, UNKNOWN_ROWS, Spellings
 
 TRUE, FALSE = celtypes.BoolType(True), celtypes.BoolType(False)
-_BOOLS = (celtypes.BoolType, bool)
+BOOLS = (celtypes.BoolType, bool)
 
 
 class Spelled(celtypes.StringType):  # type: ignore[misc]
@@ -59,23 +57,17 @@ def to_cel(field: str, value: Hashable) -> object:
     return _CONVERSIONS[FIELDS[field].type](value)
 
 
-def _sound(value: Any) -> Any:
-    if isinstance(value, CELEvalError):
-        raise ValueError(value.args[0])
-    return value
-
-
 def _number(value: Any) -> int | float | None:
     if isinstance(value, float):
         return float(value)
-    return int(value) if isinstance(value, int) and not isinstance(value, _BOOLS) else None
+    return int(value) if isinstance(value, int) and not isinstance(value, BOOLS) else None
 
 
 def _comparison(symbol: str, compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     def apply(left: Any, right: Any) -> Any:
         one, other = _number(left), _number(right)
         if one is None or other is None:
-            return _sound(base_functions[symbol](left, right))
+            return standard(symbol, left, right)
         return TRUE if compare(one, other) else FALSE
 
     return apply
@@ -85,7 +77,7 @@ def _arithmetic(symbol: str, combine: Callable[[Any, Any], Any]) -> Callable[[An
     def apply(left: Any, right: Any) -> Any:
         one, other = _number(left), _number(right)
         if one is None or other is None or (symbol == "_/_" and type(one) is type(other)):
-            return _sound(base_functions[symbol](left, right))
+            return standard(symbol, left, right)
         result = combine(one, other)
         return celtypes.DoubleType(result) if isinstance(result, float) else celtypes.IntType(min(result, UNKNOWN_ROWS))
 
@@ -94,18 +86,14 @@ def _arithmetic(symbol: str, combine: Callable[[Any, Any], Any]) -> Callable[[An
 
 def _logical(decisive: bool) -> Callable[[Any, Any], Any]:
     def apply(left: Any, right: Any) -> Any:
-        known = [bool(side) for side in (left, right) if isinstance(side, _BOOLS)]
+        known = [bool(side) for side in (left, right) if isinstance(side, BOOLS)]
         if decisive in known:
             return TRUE if decisive else FALSE
         if len(known) < 2:
-            raise ValueError(f"{_sound(left)!r} and {_sound(right)!r} are not both true or false")
+            raise ValueError(f"{checked(left)!r} and {checked(right)!r} are not both true or false")
         return FALSE if decisive else TRUE
 
     return apply
-
-
-def _raising(symbol: str) -> Callable[..., Any]:
-    return lambda *arguments: _sound(base_functions[symbol](*arguments))
 
 
 _COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
@@ -115,11 +103,8 @@ _ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": ope
 OPERATORS: dict[str, Callable[..., Any]] = {
     **{f"_{sign}_": _comparison(f"_{sign}_", function) for sign, function in _COMPARISONS.items()},
     **{f"_{sign}_": _arithmetic(f"_{sign}_", function) for sign, function in _ARITHMETIC.items()},
-    **{symbol: _raising(symbol) for symbol in ("_in_", "_?_:_", "matches")},
+    **{symbol: partial(standard, symbol) for symbol in ("_in_", "_?_:_", "matches")},
+    "type": type_of,
     "_||_": _logical(True),
     "_&&_": _logical(False),
 }
-
-# The transpiler calls a function by its module and qualified name.
-for _index, _function in enumerate(OPERATORS.values()):
-    _function.__module__, _function.__qualname__ = "operators", f"at[{_index}]"

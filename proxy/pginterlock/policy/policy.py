@@ -4,8 +4,8 @@ import time
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 
+from pginterlock.policy.cel import EvaluationError
 from pginterlock.policy.clauses import CACHE_SIZE, Clause, judge_by
-from pginterlock.policy.condition import EvaluationError
 from pginterlock.policy.describe import describe
 from pginterlock.policy.fields import UNKNOWN_ROWS, Gate
 from pginterlock.policy.measure import Measure

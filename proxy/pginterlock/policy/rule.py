@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import NamedTuple, cast
 
-from pginterlock.policy.condition import Condition, EvaluationError
+from pginterlock.policy.cel import EvaluationError
+from pginterlock.policy.condition import Condition
 from pginterlock.policy.fields import FIELDS, Gate, Spellings, Values
 from pginterlock.policy.patterns import Pattern, split_name
 from pginterlock.policy.schema import Example

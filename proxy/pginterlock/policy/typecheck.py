@@ -1,21 +1,16 @@
 """Reads a CEL tree at load for the fields that it names and for its type. cel-python checks neither."""
 
-import re
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import re2  # type: ignore[import-untyped]
-from celpy.evaluation import base_functions, celstr
 
 from pginterlock.files.document import suggest
+from pginterlock.policy.cel import FUNCTIONS, MACROS, TYPES, ConditionError, Node
 from pginterlock.policy.fields import FIELDS
 
 
-class ConditionError(ValueError):
-    """A condition that cannot be loaded."""
-
-
 class Type(NamedTuple):
-    name: str  # "bool", "number", "string", "list", or "any" where only evaluation can tell
+    name: str  # "bool", "number", "string", "list", "type", or "any" where only evaluation can tell
     item: str = "any"
     field: str | None = None  # the field that it is, or is an item of
     literals: tuple[str, ...] = ()  # the strings that it is written as
@@ -23,20 +18,16 @@ class Type(NamedTuple):
 
 _ANY, _BOOL, _NUMBER, _STRING = Type("any"), Type("bool"), Type("number"), Type("string")
 _FIELD_TYPES = {"bool": "bool", "int": "number", "double": "number", "string": "string", "word": "string"}
-_LITERALS = {"INT_LIT": _NUMBER, "UINT_LIT": _NUMBER, "FLOAT_LIT": _NUMBER, "BOOL_LIT": _BOOL}
-_MACROS = ("exists", "all", "exists_one", "filter", "map")
 _STRING_TESTS = ("startsWith", "endsWith", "matches", "contains")
 _RESULTS = {"size": _NUMBER, "int": _NUMBER, "uint": _NUMBER, "double": _NUMBER, "string": _STRING, "bool": _BOOL}
-_FUNCTIONS = [name for name in base_functions if "_" not in name]
-_GROUPS = {name.partition(".")[0] for name in FIELDS if "." in name}
 _QUIET = re2.Options()
 _QUIET.log_errors = False
 
 
 class TypeCheck:
-    """One method for each node of cel-python's grammar."""
+    """Raises ConditionError for an unknown name, or for a value of the wrong type."""
 
-    def __init__(self, tree: Any) -> None:
+    def __init__(self, tree: Node) -> None:
         self.fields: set[str] = set()
         self.compared: set[tuple[str, str]] = set()  # each field, with each string that it is compared to
         self._variables: dict[str, Type] = {}
@@ -44,18 +35,40 @@ class TypeCheck:
         if result.name not in ("bool", "any"):
             raise ConditionError(f"it gives a {result.name}, but must be true or false")
 
-    def _type(self, tree: Any) -> Type:
-        while len(tree.children) == 1 and tree.data not in ("literal", "ident", "ident_arg", "list_lit", "map_lit"):
-            if tree.data.startswith("dot_"):
-                raise ConditionError("a name cannot start with a dot")
-            tree = tree.children[0]
-        method = getattr(self, f"_{tree.data}", None)
-        if method is None:
-            raise ConditionError("messages and names that start with a dot are not supported")
-        found: Type = method(*tree.children)
-        return found
+    def _type(self, node: Node) -> Type:
+        match node:
+            case Node("constant", name):
+                return Type(name)
+            case Node("string", value):
+                return Type("string", literals=(value,))
+            case Node("name", name):
+                return self._variables.get(name) or (Type("type") if name in TYPES else self._field(name))
+            case Node("list", _, items):
+                return self._list(items)
+            case Node("map", _, parts):
+                for part in parts:
+                    self._type(part)
+                return _ANY
+            case Node("member", name, (owner,)):
+                return self._member(owner, name)
+            case Node("index", _, (owner, index)):
+                self._type(index)
+                return _item(self._expect(owner, "list", "[]"))
+            case Node("method", name, (owner, *arguments)) if name in MACROS:
+                return self._macro(name, owner, arguments)
+            case Node("method", "dyn"):
+                raise ConditionError("write `dyn(x)`, not `x.dyn()`")
+            case Node("call" | "method", name, parts):
+                return self._call(name, parts)
+            case Node("operator", "?", (test, then, otherwise)):
+                return self._choice(test, then, otherwise)
+            case Node("operator", sign, (operand,)):
+                name = "bool" if sign == "!" else "number"
+                self._expect(operand, name, sign)
+                return Type(name)
+        return self._binary(node.text, *node.parts)
 
-    def _expect(self, tree: Any, names: str, user: str) -> Type:
+    def _expect(self, tree: Node, names: str, user: str) -> Type:
         found = self._type(tree)
         if found.name != "any" and found.name not in names:
             raise ConditionError(f"`{user}` needs a {names}, but {_describe(found)}")
@@ -69,72 +82,38 @@ class TypeCheck:
                 self.compared.update((one.field, literal) for literal in other.literals)
         return _BOOL
 
-    def _expr(self, test: Any, then: Any, otherwise: Any) -> Type:
+    def _choice(self, test: Node, then: Node, otherwise: Node) -> Type:
         self._expect(test, "bool", "?")
         one, other = self._type(then), self._type(otherwise)
         if "any" not in (one.name, other.name) and one.name != other.name:
             raise ConditionError(f"the two sides of `:` differ: a {one.name} and a {other.name}")
         return Type(one.name)
 
-    def _conditionalor(self, left: Any, right: Any) -> Type:
-        self._expect(left, "bool", "||")
-        self._expect(right, "bool", "||")
-        return _BOOL
+    def _binary(self, sign: str, left: Node, right: Node) -> Type:
+        if sign in ("&&", "||"):
+            self._expect(left, "bool", sign)
+            self._expect(right, "bool", sign)
+            return _BOOL
+        if sign in ("+", "-", "*", "/", "%"):
+            names = "number, string or list" if sign == "+" else "number"
+            found = self._expect(left, names, "arithmetic")
+            self._expect(right, names if found.name == "any" else found.name, "arithmetic")
+            return Type(found.name, found.item)
+        found = self._type(left)
+        return self._compare(found, _item(self._expect(right, "list", sign)) if sign == "in" else self._type(right))
 
-    def _conditionaland(self, left: Any, right: Any) -> Type:
-        self._expect(left, "bool", "&&")
-        self._expect(right, "bool", "&&")
-        return _BOOL
-
-    def _relation(self, operator: Any, right: Any) -> Type:
-        left = self._type(operator.children[0])
-        if operator.data == "relation_in":
-            return self._compare(left, _item(self._expect(right, "list", "in")))
-        return self._compare(left, self._type(right))
-
-    def _addition(self, operator: Any, right: Any) -> Type:
-        names = "number, string or list" if operator.data == "addition_add" else "number"
-        left = self._expect(operator.children[0], names, "arithmetic")
-        self._expect(right, names if left.name == "any" else left.name, "arithmetic")
-        return Type(left.name, left.item)
-
-    _multiplication = _addition
-
-    def _unary(self, operator: Any, operand: Any) -> Type:
-        name, sign = ("bool", "!") if operator.data == "unary_not" else ("number", "-")
-        self._expect(operand, name, sign)
-        return Type(name)
-
-    def _literal(self, token: Any) -> Type:
-        if token.type in ("STRING_LIT", "MLSTRING_LIT"):
-            return Type("string", literals=(str(celstr(token)),))
-        return _LITERALS.get(token.type, _ANY)
-
-    def _list_lit(self, items: Any = None) -> Type:
-        types = [self._type(item) for item in (items.children if items else ())]
+    def _list(self, items: tuple[Node, ...]) -> Type:
+        types = [self._type(item) for item in items]
         names = {one.name for one in types}
         literals = tuple(literal for one in types for literal in one.literals)
         return Type("list", names.pop() if len(names) == 1 else "any", literals=literals)
 
-    def _map_lit(self, entries: Any = None) -> Type:
-        for part in entries.children if entries else ():
-            self._type(part)
-        return _ANY
-
-    def _ident(self, name: str) -> Type:
-        return self._variables.get(name) or self._field(str(name))
-
-    def _member_dot(self, owner: Any, name: str) -> Type:
-        group = _bare_name(owner)
-        if group and group not in self._variables:
-            return self._field(f"{group}.{name}")
+    def _member(self, owner: Node, name: str) -> Type:
+        if owner.kind == "name" and owner.text not in self._variables:
+            return self._field(f"{owner.text}.{name}")
         if (found := self._type(owner)).name != "any":
             raise ConditionError(f"{_describe(found)}, which has no field `{name}`")
         return _ANY
-
-    def _member_index(self, owner: Any, index: Any) -> Type:
-        self._type(index)
-        return _item(self._expect(owner, "list", "[]"))
 
     def _field(self, name: str) -> Type:
         if name not in FIELDS:
@@ -145,19 +124,14 @@ class TypeCheck:
         scalar = _FIELD_TYPES.get(FIELDS[name].type)
         return Type(scalar, field=name) if scalar else Type("list", "string", name)
 
-    def _ident_arg(self, name: str, arguments: Any = None) -> Type:
-        return self._call(str(name), arguments.children if arguments else [])
-
-    def _member_dot_arg(self, owner: Any, name: str, arguments: Any = None) -> Type:
-        rest = arguments.children if arguments else []
-        return self._macro(str(name), owner, rest) if name in _MACROS else self._call(str(name), [owner, *rest])
-
-    def _call(self, name: str, arguments: list[Any]) -> Type:
-        if name not in _FUNCTIONS:
-            raise ConditionError(f"unknown function `{name}`{suggest(name, [*_FUNCTIONS, *_MACROS])}")
+    def _call(self, name: str, arguments: tuple[Node, ...]) -> Type:
+        if name not in FUNCTIONS:
+            raise ConditionError(f"unknown function `{name}`{suggest(name, [*FUNCTIONS, *MACROS])}")
+        if name == "dyn" and len(arguments) != 1:
+            raise ConditionError("`dyn` takes one argument")
         if name not in _STRING_TESTS:
-            for argument in arguments:
-                self._expect(argument, "string or list", name) if name == "size" else self._type(argument)
+            for each in arguments:
+                self._expect(each, "string or list", name) if name == "size" else self._type(each)
             return _RESULTS.get(name, _ANY)
         if len(arguments) != 2:
             raise ConditionError(f"`{name}` takes one argument")
@@ -170,13 +144,15 @@ class TypeCheck:
                 raise ConditionError(f"`{pattern}` is not a valid regular expression") from None
         return _BOOL
 
-    def _macro(self, name: str, owner: Any, arguments: list[Any]) -> Type:
-        variable = _bare_name(arguments[0]) if len(arguments) == 2 else None
-        if variable is None or not re.fullmatch("[A-Za-z][A-Za-z0-9]*", variable) or variable in _GROUPS:
+    def _macro(self, name: str, owner: Node, arguments: list[Node]) -> Type:
+        if len(arguments) not in ((2, 3) if name == "map" else (2,)) or arguments[0].kind != "name":
             raise ConditionError(f'`{name}` takes a new name and an expression, as in `{name}(t, t == "orders")`')
+        variable, *tests, last = arguments
         items, outer = self._expect(owner, "list", name), self._variables
-        self._variables = {**outer, variable: _item(items)}
-        body = self._type(arguments[1]) if name == "map" else self._expect(arguments[1], "bool", name)
+        self._variables = {**outer, variable.text: _item(items)}
+        for test in tests:
+            self._expect(test, "bool", name)
+        body = self._type(last) if name == "map" else self._expect(last, "bool", name)
         self._variables = outer
         return {"map": Type("list", body.name), "filter": items}.get(name, _BOOL)
 
@@ -187,11 +163,3 @@ def _item(items: Type) -> Type:
 
 def _describe(found: Type) -> str:
     return f"`{found.field}` is a {found.name}" if found.field else f"it has a {found.name}"
-
-
-def _bare_name(tree: Any) -> str | None:
-    while tree.data != "ident":
-        if len(tree.children) != 1 or isinstance(tree.children[0], str):
-            return None
-        tree = tree.children[0]
-    return str(tree.children[0])
