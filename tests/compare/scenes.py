@@ -154,6 +154,23 @@ def amid_small_writes(rng, body):
     return usually_in_transaction(rng, [*[(ADD, 7)] * rng.randint(0, 1), *body, *[(ADD, 8)] * rng.randint(0, 1)])
 
 
+def new_accounts(agent, rng):
+    """A table like `accounts`. Where an earlier failure has armed the retry guard, no write takes the fast path."""
+    table = f"accounts_{rng.randrange(10**6)}"
+    agent.directly(f"CREATE TABLE {table} (LIKE accounts INCLUDING ALL)")
+    agent.directly(f"INSERT INTO {table} SELECT id, 0, id % 4 FROM accounts ORDER BY id; ANALYZE {table}")
+    return table
+
+
+def warm_up(agent, rng, way):
+    """Commits the same small write a few times, to a new table. Returns the table and the write."""
+    table = new_accounts(agent, rng)
+    add = ADD.replace("accounts", table)
+    for number in range(1, 5):
+        agent.attempt(["BEGIN", (add, number), "COMMIT"], way)
+    return table, add
+
+
 def random_messages(agent, rng):
     agent.directly(differential.RESET)
     agent.connect()
@@ -171,11 +188,13 @@ def cascades_and_triggers(agent, rng):
 
 
 def repeated_transactions(agent, rng):
-    """The same shapes with other values, so that the caches are warm, and now and then something else among them."""
-    way, shapes = rng.choice([*STYLES, *WAYS]), rng.choices(SMALL, k=rng.randint(1, 3))
-    for _ in range(10):
-        body = [(sql, rng.randint(1, 6)) for sql in shapes]
-        if rng.random() < 0.2:
+    """The same shapes with other values, so that the caches are warm, and later something else among them."""
+    way = rng.choice([*STYLES, *WAYS])
+    table, add = warm_up(agent, rng, way)
+    shapes = [add, *(sql.replace("accounts", table) for sql in rng.choices(SMALL, k=rng.randint(0, 2)))]
+    for number in range(10):
+        body = [(sql, rng.randint(1, 2 if number < 5 else 6)) for sql in shapes]
+        if number > 3 and rng.random() < 0.3:
             surprise = rng.choice([small(rng), "SAVEPOINT a", "BEGIN", "SELECT pay(115)", *WARNED])
             body.insert(rng.randint(0, len(body)), surprise)
         agent.attempt(transaction(rng, body) if rng.random() < 0.85 else body, way)
@@ -184,27 +203,25 @@ def repeated_transactions(agent, rng):
 def many_small_writes(agent, rng):
     """Each is known to pass, and together they are over the limit."""
     way = rng.choice(STYLES)
-    for _ in range(3):
-        agent.attempt(["BEGIN", (ADD, 9), "COMMIT"], way)
-    statements = ["BEGIN", *((ADD, 10 + number) for number in range(rng.choice([100, 101]))), "COMMIT"]
+    _, add = warm_up(agent, rng, way)
+    statements = ["BEGIN", *((add, 10 + number) for number in range(rng.choice([100, 101]))), "COMMIT"]
     if ticket := agent.attempt(statements, way):
         agent.decide(ticket, "approve")
         agent.attempt(statements, way)
 
 
 def trigger_added_behind_the_proxy(agent, rng):
-    way, statements = rng.choice(STYLES), ["BEGIN", (ADD, 1), "COMMIT"]
-    for _ in range(3):
-        agent.attempt(statements, way)
+    way = rng.choice(STYLES)
+    table, add = warm_up(agent, rng, way)
+    statements = ["BEGIN", (add, 1), "COMMIT"]
     agent.directly(
         "CREATE OR REPLACE FUNCTION react() RETURNS trigger LANGUAGE plpgsql "
         f"AS 'BEGIN PERFORM pay({rng.choice([2, 105])}); RETURN NULL; END'; "
-        f"CREATE CONSTRAINT TRIGGER react AFTER UPDATE ON accounts {rng.choice(['', 'INITIALLY DEFERRED'])} "
+        f"CREATE CONSTRAINT TRIGGER react AFTER UPDATE ON {table} {rng.choice(['', 'INITIALLY DEFERRED'])} "
         "FOR EACH ROW EXECUTE FUNCTION react()"
     )
     agent.attempt(statements, way)
     agent.insist(statements)
-    agent.directly("DROP TRIGGER react ON accounts")
 
 
 def held_at_text(agent, rng):
@@ -237,6 +254,14 @@ def approval_outgrown(agent, rng):
         agent.decide(ticket, "approve")
         agent.directly("INSERT INTO history VALUES (99, 0)")
         agent.attempt(statements, way)
+
+
+def approval_rolled_back(agent, rng):
+    way, write = rng.choice(WAYS), rng.choice(HELD_AT_TEXT + HELD_AT_ESTIMATE)
+    if ticket := agent.attempt(["BEGIN", write, "ROLLBACK"], way):
+        agent.decide(ticket, "approve")
+    for ending in [*rng.sample(["ROLLBACK", "SELECT 1 / 0", "ROLLBACK AND CHAIN"], 2), "COMMIT"]:
+        agent.attempt(["BEGIN", write, ending], way)
 
 
 def fresh_values(agent, rng):
@@ -301,8 +326,11 @@ def no_user_rows(agent, rng):
 
 
 def grant(agent, rng):
-    limits = rng.choice([{}, {"tables": ["orders"]}, {"rows": 200}, {"tables": ["orders", "history"], "rows": 400}])
+    limits = rng.choice(
+        [{}, {"tables": ["orders"]}, {"rows": 200}, {"rows": 600}, {"tables": ["orders", "history"], "rows": 400}]
+    )
     made = agent.post("grants", agent=agent.db.name, seconds=3600, **limits)
+    agent.attempt(["BEGIN", HELD_AT_ESTIMATE[0], "ROLLBACK"])
     for _ in range(3):
         body = rng.choice([[rng.choice(HELD_AT_TEXT)], [rng.choice(HELD_AT_ESTIMATE)], rng.choice(HELD_AT_MEASURE)])
         agent.attempt(amid_small_writes(rng, body))
@@ -310,19 +338,20 @@ def grant(agent, rng):
 
 
 def widened_retry(agent, rng):
-    agent.attempt(["BEGIN", ("UPDATE accounts SET balance = 5 WHERE team = 1 AND id = {}", 5), "COMMIT"])
+    table, _ = warm_up(agent, rng, rng.choice([*STYLES, *WAYS]))
     agent.attempt(transaction(rng, [rng.choice(["INSERT INTO accounts VALUES (1)", "DELETE FROM missing", *DENIED])]))
-    agent.insist(transaction(rng, [("UPDATE accounts SET balance = 6 WHERE team = {}", 1)]))
+    agent.insist(transaction(rng, [(f"UPDATE {table} SET balance = 6 WHERE team = {{}}", 1)]))
 
 
 def budget(agent, rng):
     """Uses up the budget, so it comes last."""
     way = rng.choice(WAYS)
+    _, add = warm_up(agent, rng, way)
     for _ in range(12):
         if agent.attempt(["BEGIN", ("UPDATE orders SET paid = NOT paid WHERE id <= {}", 95), "COMMIT"], way):
             break
-    for _ in range(2):
-        agent.insist(transaction(rng, [(ADD, 1)]))
+    agent.attempt(["BEGIN", (add, 1), "COMMIT"], way)
+    agent.insist(transaction(rng, [(add, 2)]))
 
 
 SCENES = [
@@ -333,6 +362,7 @@ SCENES = [
     denied_at_commit,
     read_that_writes,
     approval_outgrown,
+    approval_rolled_back,
     fresh_values,
     refusals_inside_savepoints,
     pipeline_with_a_stop,
