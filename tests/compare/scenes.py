@@ -330,7 +330,7 @@ def grant(agent, rng):
         [{}, {"tables": ["orders"]}, {"rows": 200}, {"rows": 600}, {"tables": ["orders", "history"], "rows": 400}]
     )
     made = agent.post("grants", agent=agent.db.name, seconds=3600, **limits)
-    agent.attempt(["BEGIN", HELD_AT_ESTIMATE[0], "ROLLBACK"])
+    agent.attempt(["BEGIN", "TRUNCATE accounts", "ROLLBACK"])
     for _ in range(3):
         body = rng.choice([[rng.choice(HELD_AT_TEXT)], [rng.choice(HELD_AT_ESTIMATE)], rng.choice(HELD_AT_MEASURE)])
         agent.attempt(amid_small_writes(rng, body))
@@ -338,7 +338,9 @@ def grant(agent, rng):
 
 
 def widened_retry(agent, rng):
-    table, _ = warm_up(agent, rng, rng.choice([*STYLES, *WAYS]))
+    way = rng.choice([*STYLES, *WAYS])
+    table, add = warm_up(agent, rng, way)
+    agent.attempt(["BEGIN", f"UPDATE {table} SET balance = 5 WHERE id < 4", (add, 5), "COMMIT"], way)
     agent.attempt(transaction(rng, [rng.choice(["INSERT INTO accounts VALUES (1)", "DELETE FROM missing", *DENIED])]))
     agent.insist(transaction(rng, [(f"UPDATE {table} SET balance = 6 WHERE team = {{}}", 1)]))
 
