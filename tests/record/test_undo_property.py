@@ -65,6 +65,7 @@ TYPES = {
 }
 CUSTOM = """CREATE TYPE mood AS ENUM ('sad', 'it''s fine'); CREATE TYPE pair AS (n int, t text);
 CREATE DOMAIN positive AS int CHECK (VALUE > 0)"""
+SEEDS = range(*map(int, os.environ.get("INTERLOCK_UNDO_SEEDS", "20").split(":")))
 ACTIONS = ["CASCADE", "CASCADE", "SET NULL", "NO ACTION", "RESTRICT"]
 
 
@@ -149,8 +150,11 @@ def db(wal_cluster):
     database.drop()
 
 
-def script_for(db, sql):
-    """Runs it, and takes its images from the slot as the recorder does, but without waiting for one."""
+def record(db, sql):
+    """Runs it, and takes its images from the slot as the recorder does, but without waiting for one.
+
+    Returns a function from the options of a Script to its statements.
+    """
     with source.connect(db.admin_dsn) as catalog:
         catalog.execute("; ".join(f"SET {name} = '{value}'" for name, value in SESSION.items()))
         options = f"NULL, NULL, 'proto_version', '1', 'publication_names', '{source.PUBLICATION}'"
@@ -164,32 +168,108 @@ def script_for(db, sql):
             elif message[0] in images.OPERATIONS:
                 spool.add(message, relations[message[1:5]])
         notes = {str(oid): source.notes(catalog, oid) for oid in map(int.from_bytes, relations)}
-    with closing(Script()) as script:
-        summary = {"id": "", "at": "", "agent": "", "obstacles": [], "cautions": []}
-        script.transaction(summary, {"notes": notes, "database": db.name, "encoding": "UTF8"})
-        for _, messages in spool.chunks():
-            script.chunk(images.pack(messages))
-        script.finish()
-        return list(script.statements())
+    chunks = [images.pack(messages) for _, messages in spool.chunks()]
+
+    def statements(**options):
+        with closing(Script(**options)) as script:
+            summary = {"id": "", "at": "", "agent": "", "obstacles": [], "cautions": []}
+            script.transaction(summary, {"notes": notes, "database": db.name, "encoding": "UTF8"})
+            for chunk in chunks:
+                script.chunk(chunk)
+            script.finish()
+            return list(script.statements())
+
+    return statements
 
 
-@pytest.mark.parametrize("seed", range(*map(int, os.environ.get("INTERLOCK_UNDO_SEEDS", "20").split(":"))))
-def test_undo_restores_every_table_exactly(db, seed):
-    dice, tables = random.Random(seed), []
+def random_tables(db, dice):
+    tables = []
     for number in range(dice.randint(2, 4)):
         tables.append(Table(dice, number, tables))
     db.run("; ".join(["DROP SCHEMA public CASCADE; CREATE SCHEMA public", CUSTOM, *(table.sql for table in tables)]))
     db.run(attempts(table.insert() for table in tables for _ in range(25)))
     set_up(db)
+    return tables
 
+
+def random_trigger(dice, number, tables):
+    table, target = dice.choice(tables[:2]), dice.choice(tables)
+    column = dice.choice(list(table.columns))
+    events = " OR ".join(dice.sample(["INSERT", "UPDATE", "DELETE"], dice.choice([1, 1, 2, 3])))
+    kind, time, how = dice.choice(
+        [
+            ("", "BEFORE", "FOR EACH ROW"),
+            ("", "AFTER", "FOR EACH ROW"),
+            ("", "AFTER", "FOR EACH STATEMENT"),
+            ("CONSTRAINT", "AFTER", "INITIALLY DEFERRED FOR EACH ROW"),
+        ]
+    )
+    # Before a row changes, a write could reach that row itself, which Postgres refuses.
+    bodies = [f"IF TG_OP <> 'DELETE' THEN NEW.{column} = {table.value(column)}; END IF", "RETURN NULL", "NULL"]
+    if time == "AFTER":
+        undone = f"{target.change()}; RAISE check_violation"
+        bodies = [target.change(), target.change(), target.insert(), f"UPDATE {target.name} SET id = id", undone]
+    return f"""CREATE FUNCTION f{number}() RETURNS trigger LANGUAGE plpgsql AS $f$ BEGIN
+            IF pg_trigger_depth() = 1 AND current_setting('busy.f{number}', true) IS DISTINCT FROM 'yes' THEN
+                {f"SET LOCAL busy.f{number} = yes;" if kind else ""}
+                BEGIN {dice.choice(bodies)}; EXCEPTION WHEN integrity_constraint_violation THEN END;
+            END IF;
+            IF TG_OP = 'DELETE' THEN RETURN OLD; END IF;
+            RETURN NEW;
+        END $f$;
+        CREATE {kind} TRIGGER f{number} {time} {events} ON {table.name} {how} EXECUTE FUNCTION f{number}()"""
+
+
+def refusal(execute, statements):
+    """Runs them, and returns the error, if any."""
+    try:
+        for statement in statements:
+            execute(statement.encode())
+    except psycopg.Error as error:
+        execute("ROLLBACK")
+        return error
+    return None
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_undo_restores_every_table_exactly(db, seed):
+    dice = random.Random(seed)
+    tables = random_tables(db, dice)
     history = []
     for _ in range(3):
         before = contents(db)
-        history.append((before, script_for(db, attempts(dice.choice(tables).change() for _ in range(12)))))
+        history.append((before, record(db, attempts(dice.choice(tables).change() for _ in range(12)))()))
     assert contents(db) != history[0][0]
     with psycopg.connect(db.dsn, autocommit=True) as operator:
         operator.execute("; ".join(f"SET {name} = {value}" for name, value in HOSTILE.items()))
         for before, statements in reversed(history):
             for statement in statements:
                 operator.execute(statement.encode())
+            assert contents(db) == before
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_with_triggers_undo_restores_everything_or_changes_nothing(db, seed):
+    dice = random.Random(seed)
+    tables = random_tables(db, dice)
+    db.run("; ".join(random_trigger(dice, number, tables) for number in range(dice.randint(2, 5))))
+    everything = [
+        name for (name,) in db.run("SELECT relname FROM pg_class WHERE relnamespace = 'public'::regnamespace")
+    ]
+    for _ in range(3):
+        before = contents(db)
+        try:
+            script = record(db, attempts(dice.choice(tables[:2]).change() for _ in range(dice.randint(2, 6))))
+        except (psycopg.IntegrityError, psycopg.NotSupportedError):  # the triggers made the transaction itself fail
+            continue
+        committed = contents(db)
+        with psycopg.connect(db.dsn, autocommit=True) as operator:
+            error = refusal(operator.execute, script())
+        assert contents(db) == (committed if error else before)
+        if error:
+            # It was right to refuse: left to go on, it would have failed or done damage.
+            if not refusal(db.run, script(allow_writes=everything)[:-1]):
+                assert contents(db) != before
+                db.run("ROLLBACK")
+            assert refusal(db.run, script(skip_triggers=True)) is None
             assert contents(db) == before

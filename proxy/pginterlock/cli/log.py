@@ -146,6 +146,7 @@ def _show(client: Client, id: str, limit: int, as_json: bool) -> None:
     lines += ["", *map(_row, diff["rows"])]
     lines += [f"and {diff['total'] - len(diff['rows']):,} more"] * (diff["total"] > len(diff["rows"]))
     lines += ["", f"Undo: {found['undo']}", *(f"  {why}" for why in (*found["obstacles"], *found["cautions"]))]
+    lines += [f"  not restored: {line}" for line in found.get("created", ())]
     _print(one_line(line) + "\n" for line in lines)
 
 

@@ -46,8 +46,14 @@ def undo(
     dsn: Annotated[str | None, typer.Option(help="The database itself, as the tables' owner.")] = None,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask for confirmation.")] = False,
     skip_triggers: Annotated[
-        bool, typer.Option("--skip-triggers", help="Switch the tables' triggers off meanwhile.")
+        bool, typer.Option("--skip-triggers", help="Switch the tables' triggers and rules off meanwhile.")
     ] = False,
+    allow_writes: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="TABLE", help="Let triggers change other rows of this table, such as an audit log. Repeatable."
+        ),
+    ] = None,
     partial: Annotated[bool, typer.Option("--partial", help="Undo what can be, even if some of it cannot.")] = False,
     wait: Annotated[float, typer.Option(min=0, help="Seconds to wait for a recorder that is behind.")] = 60,
 ) -> None:
@@ -61,16 +67,19 @@ def undo(
     except ValueError as error:
         fail(f"--last: {error}")
     try:
-        with closing(Script(skip_triggers)) as script:
+        with closing(Script(skip_triggers, allow_writes=allow_writes or ())) as script:
             with connected(timeout=120) as client:
                 _fetch(client, query, script, wait)
             script.finish(partial)
             if not script.steps:
                 print("interlock: nothing to undo: no rows were left changed", file=sys.stderr)
             if dsn is None:
+                _tell_doubts(script)
                 _write(script)
             elif script.steps:
                 _apply(script, dsn, yes)
+            else:
+                _tell_doubts(script)
     except CannotUndo as error:
         advice = ". --partial undoes the rest" if script.salvageable and not partial else ""
         fail(one_line(f"cannot undo: {error}{advice}"), 1)
@@ -115,11 +124,14 @@ def _parsed(line: bytes) -> Any:
         fail("the server's answer broke off, or is not interlock's; check INTERLOCK_URL")
 
 
-def _write(script: Script) -> None:
-    # Piped into psql, the header is never seen.
-    for label, lines in (("not restored", script.obstacles), ("take care", script.cautions)):
+def _tell_doubts(script: Script) -> None:
+    """For someone who will not see the header, as when the script is piped into psql."""
+    for label, lines in (("not restored", script.obstacles + script.created), ("take care", script.cautions)):
         for line in lines[:LISTED]:
             print(one_line(f"interlock: {label}: {line}"), file=sys.stderr)
+
+
+def _write(script: Script) -> None:
     progress = _Progress("wrote", script.steps)
     for piece in script.text():
         sys.stdout.buffer.write(piece.encode())

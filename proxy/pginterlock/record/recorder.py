@@ -14,7 +14,7 @@ import orjson
 import psycopg
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from pginterlock.record import counts, coverage, source
+from pginterlock.record import counts, coverage, created, source
 from pginterlock.record.capture import Capture
 from pginterlock.record.chain import Chain
 from pginterlock.record.definitions import ROW_OPERATIONS
@@ -202,5 +202,8 @@ class Recorder:
             if short and xid is not None:
                 late = await asyncio.to_thread(coverage.admitted_after, catalog, xid)
                 reasons |= {f"{line.table} was not yet wholly in the record" for line in short if line.table in late}
-            if found := sorted(filter(None, reasons)):
-                store.add("incomplete", {"reasons": found}, id, commit["agent"])
+            new: list[str] = []
+            if xid is not None and created.ran_code(commit["body"]):
+                new = await asyncio.to_thread(created.find, catalog, commit["body"], xid)
+            if (found := sorted(filter(None, reasons))) or new:
+                store.add("incomplete", {"reasons": found, "created": new}, id, commit["agent"])

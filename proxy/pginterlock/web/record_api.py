@@ -25,6 +25,7 @@ from pginterlock.web.services import Provided
 
 PAGE_LIMIT = 500
 JSON_LINES = "application/jsonl"
+_FOR_UNDO = ("id", "at", "agent", "counts", "obstacles", "created", "cautions")
 
 router = APIRouter(prefix="/api/v1/record", dependencies=[Depends(authenticated)])
 
@@ -124,12 +125,19 @@ async def get_rows(
 
 @router.get("/transactions/{id}/undo")
 async def get_undo(
-    services: Provided, approver: Authenticated, id: str, skip_triggers: bool = False, partial: bool = False
+    services: Provided,
+    approver: Authenticated,
+    id: str,
+    skip_triggers: bool = False,
+    partial: bool = False,
+    allow_writes: Annotated[list[Words] | None, Query()] = None,
 ) -> Response:
     chosen = [await _one(services.record, id, 10)]
     await _hand_over(services.record, chosen, approver.name)
     try:
-        script = await undo.script_text(services.record, chosen, skip_triggers=skip_triggers, partial_undo=partial)
+        script = await undo.script_text(
+            services.record, chosen, skip_triggers=skip_triggers, partial_undo=partial, allow_writes=allow_writes or ()
+        )
     except (CannotUndo, ImagesError) as error:
         raise HTTPException(409, f"cannot undo: {error}") from None
     return PlainTextResponse(script)
@@ -171,7 +179,7 @@ async def _images(record: Record, chosen: list[undo.Chosen]) -> AsyncIterator[by
     yield line(type="header", v=1, transactions=len(chosen), changes=sum(each.changes for each in chosen))
     try:
         for each in chosen:
-            brief = {name: each.summary[name] for name in ("id", "at", "agent", "obstacles", "cautions")}
+            brief = {name: each.summary[name] for name in _FOR_UNDO}
             yield line(type="transaction", summary=brief, body=each.body)
             async for chunk in undo.chunks(record, each):
                 yield line(type="chunk", data=base64.b64encode(chunk).decode())

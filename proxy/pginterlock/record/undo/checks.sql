@@ -75,27 +75,27 @@ $$;
 CREATE OR REPLACE FUNCTION pg_temp.interlock_confirm(t pg_temp.interlock_tables, repair bool) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    stamps text[] := ARRAY(SELECT attname::text FROM pg_attribute
-        WHERE attrelid = t.rel AND atttypid IN ('timestamp'::regtype, 'timestamptz'::regtype) AND attname <> ALL (t.key)
-          AND attname = ANY (t.columns)
-          AND EXISTS (SELECT FROM pg_trigger WHERE tgrelid = t.rel AND tgtype & 3 = 3 AND tgenabled IN ('O', 'A')));
+    stamps text[] := pg_temp.interlock_stamps(t);
     firm text[] := ARRAY(SELECT unnest(t.columns) EXCEPT SELECT unnest(stamps));
     settable text[] := ARRAY(SELECT unnest(firm) EXCEPT SELECT unnest(t.key)
                              EXCEPT SELECT attname::text FROM pg_attribute WHERE attrelid = t.rel AND attidentity = 'a');
-    problem text := 'did not get its old values back. If a trigger changed them, make the script again with --skip-triggers';
+    problem text := 'did not get its old values back';
     lately text := $l$BETWEEN now() - interval '1 s' AND clock_timestamp() + interval '1 s'$l$;
     stamp text;
     n bigint;
 BEGIN
     IF repair THEN
-        IF t.key <> '{}' AND settable <> '{}' THEN
+        IF t.key = '{}' OR settable = '{}' THEN RETURN; END IF;
+        -- An UPDATE of no rows would still fire statement triggers.
+        EXECUTE 'SELECT count(*) FROM ' || pg_temp.interlock_unlike(t, settable) INTO n;
+        IF n > 0 THEN
             EXECUTE format('UPDATE ONLY %s t SET %s FROM %s s WHERE %s AND %s <> %s', t.rel,
                 pg_temp.interlock_each('%1$I = s.%1$I', settable), t.was, pg_temp.interlock_same_key(t),
                 pg_temp.interlock_image('t', settable), pg_temp.interlock_image('s', settable));
         END IF;
         RETURN;
     END IF;
-    PERFORM pg_temp.interlock_refuse(t, pg_temp.interlock_unlike(t, firm), problem);
+    PERFORM pg_temp.interlock_refuse(t, pg_temp.interlock_unlike(t, firm), problem, true);
     -- One difference is let pass: a column that the agent's update gave a time, and that this one gave the present time.
     -- That is a trigger noting when the row last changed. Any other time, such as when the row was made, is data.
     FOREACH stamp IN ARRAY stamps LOOP
@@ -105,7 +105,7 @@ BEGIN
             ' AND NOT EXISTS (SELECT FROM %1$s w JOIN %2$s n USING (interlock_step) JOIN ONLY %3$s t ON %4$s = %5$s
               WHERE w.interlock_step = s.interlock_step AND n.%6$I IS NOT NULL AND n.%6$I IS DISTINCT FROM w.%6$I
               AND (t.%6$I %7$s OR t.%6$I AT TIME ZONE ''UTC'' %7$s))', t.was, t.now, t.rel,
-            pg_temp.interlock_image('t', firm), pg_temp.interlock_image('w', firm), stamp, lately), problem);
+            pg_temp.interlock_image('t', firm), pg_temp.interlock_image('w', firm), stamp, lately), problem, true);
         RAISE WARNING 'interlock: a trigger gave % restored row(s) of % a new time in %', n, t.rel, stamp;
     END LOOP;
 END $$;

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
@@ -38,6 +38,12 @@ class Chosen:
         return sum(rows for rows, _ in self.body["chunks"]) if self.body else 0
 
 
+def _choose(record: Record, each: Transaction) -> Chosen:
+    """Its summary gains `created`: the objects that its code made, which an undo leaves in place."""
+    created = [line for finding in each.findings for line in finding["body"].get("created", ())]
+    return Chosen(each, history.summary(record, each) | {"created": created})
+
+
 def may_fetch(record: Record, approver: str) -> bool:
     allowed = record.settings.undo_approvers
     return allowed is None or approver in allowed
@@ -45,7 +51,7 @@ def may_fetch(record: Record, approver: str) -> bool:
 
 async def by_id(record: Record, id: str) -> list[Chosen]:
     found = await history.transaction(record, id)
-    return [Chosen(found, history.summary(record, found))] if found else []
+    return [_choose(record, found)] if found else []
 
 
 async def by_agent(record: Record, agent: str, since: float, until: float | None = None) -> list[Chosen]:
@@ -56,7 +62,7 @@ async def by_agent(record: Record, agent: str, since: float, until: float | None
         raise CannotUndo(f"that is over {MOST_TRANSACTIONS:,} transactions. Undo a shorter time first")
     whole = await record.store.read(partial(history.gather, ids=[row.id for row in rows if row.id]))
     ordered = sorted(whole.values(), key=lambda each: each.images["body"]["position"] if each.images else 0)
-    chosen = await asyncio.to_thread(lambda: [Chosen(each, history.summary(record, each)) for each in ordered])
+    chosen = await asyncio.to_thread(lambda: [_choose(record, each) for each in ordered])
     first, last = marker.id_at(since), marker.id_at(until or time.time())
     if lost := await record.store.read(partial(record_entries.orphans, first_id=first, last_id=last, limit=20)):
         doubt = f"the agent of {', '.join(lost)} is not known, as the proxy's entry was lost. Undo those by id"
@@ -96,6 +102,7 @@ async def script_text(
     is_sensitive: IsSensitive | None = None,
     skip_triggers: bool = False,
     partial_undo: bool = False,
+    allow_writes: Sequence[str] = (),
 ) -> str:
     """Raises CannotUndo or ImagesError. `is_sensitive` masks it for display; without it, call `hand_over` first."""
     if any(each.summary["undo"] == "pending" for each in chosen):
@@ -103,7 +110,7 @@ async def script_text(
     if sum(each.changes for each in chosen) > MOST_CHANGES_HERE:
         raise CannotUndo(f"a script for over {MOST_CHANGES_HERE:,} rows is made by `interlock undo`, not by the server")
     masker = partial(history.hidden_columns, is_sensitive) if is_sensitive else None
-    with closing(Script(skip_triggers, masker)) as script:
+    with closing(Script(skip_triggers, masker, allow_writes)) as script:
         for each in chosen:
             script.transaction(each.summary, each.body)
             async for chunk in chunks(record, each):

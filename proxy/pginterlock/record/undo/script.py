@@ -1,7 +1,7 @@
 """The undo script: a header for the reader, the machinery, the rows, and one call."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib.resources import files
 from typing import Any
 
@@ -13,7 +13,7 @@ from pginterlock.record.undo.net import CannotUndo, Net, Table
 STATEMENT_BYTES = 256 * 1024
 LISTED = 50
 
-_MACHINERY = ("tables", "checks", "key_conflicts", "restore")
+_MACHINERY = ("tables", "checks", "measure", "triggers", "key_conflicts", "restore")
 
 _SESSION = """BEGIN ISOLATION LEVEL READ COMMITTED;
 SET LOCAL client_encoding = 'UTF8';
@@ -35,17 +35,22 @@ Masker = Callable[[Shape, dict[str, Any]], frozenset[str]]  # from a table and i
 class Script:
     """Give it `transaction` and that transaction's `chunk`s, oldest first, then call `finish`.
 
-    With a `masker`, the script is for reading only if any value was hidden.
+    With a `masker`, the script is for reading only if any value was hidden. `allow_writes` names the tables that
+    triggers may change outside the plan.
     """
 
-    def __init__(self, skip_triggers: bool = False, masker: Masker | None = None) -> None:
+    def __init__(
+        self, skip_triggers: bool = False, masker: Masker | None = None, allow_writes: Sequence[str] = ()
+    ) -> None:
         self.changes = 0
         self.steps = 0
         self.written = 0  # steps that `statements` has yielded
         self.obstacles: list[str] = []
+        self.created: list[str] = []  # objects that the transactions made, and that stay
         self.cautions: list[str] = []
         self._skip_triggers = skip_triggers
         self._masker = masker
+        self._allowed = set(allow_writes)
         self._net = Net()
         self._tables: dict[int, Table] = {}
         self._tallies: dict[int, Counter[str]] = {}
@@ -57,7 +62,9 @@ class Script:
         """`summary` is from record.history, and `body` is that of the `images` entry."""
         self._transactions.append(f"{summary['id']}  {summary['at']}  agent {summary['agent'] or 'unknown'}")
         self.obstacles += [f"{summary['id']}: {reason}" for reason in summary["obstacles"]]
+        self.created += [f"{summary['id']}: {line}" for line in summary.get("created", ())]
         self.cautions += [f"{summary['id']}: {caution}" for caution in summary["cautions"]]
+        self._allowed |= _unrecorded_logs(summary)
         self._body = body or self._body
 
     def chunk(self, chunk: bytes) -> None:
@@ -108,7 +115,8 @@ class Script:
     def header(self) -> str:
         lines = [f"Undo of {len(self._transactions):,} transaction(s), newest first:"]
         lines += _listed(self._transactions[::-1])
-        lines += ["", "All of it happens or none. It aborts if any row is no longer as the agent left it.", ""]
+        lines += ["", "All of it happens or none. It aborts if any row is no longer as the agent left it,"]
+        lines += ["or if a trigger or rule would change any other row.", ""]
         effects, triggers = [], []
         for table in self._tables.values():
             tally = self._tallies[table.number]
@@ -120,7 +128,10 @@ class Script:
                 if fired := [event for event in events if event in tally]:
                     triggers.append(f"{name} on {table.shape} ({', '.join(fired)})")
         lines += ["Rows:", *_listed(effects or ["none"], None)]
-        lost = [*self.obstacles, "sequences, and whatever happened outside the database (notifications, calls, files)"]
+        lost = [*self.obstacles, *self.created]
+        lost += [f"what triggers write to {name} during the undo" for name in sorted(self._allowed)]
+        lost += [] if self._skip_triggers else ["the time of a row's last change, where a trigger stamps it anew"]
+        lost += ["sequences, and whatever happened outside the database (notifications, calls, files)"]
         lines += ["Not restored:", *_listed(lost, None)]
         lines += ["Take care:", *_listed(self.cautions)] if self.cautions else []
         if self._skip_triggers:
@@ -140,7 +151,10 @@ class Script:
         for table in self._tables.values():
             yield from self._rows(table)
         if self._tables and not self.masked:
-            yield f"\nSELECT pg_temp.interlock_undo({literal(self._body['database'])}, {self._skip_triggers});\n"
+            database, allowed = literal(self._body["database"]), _array(sorted(self._allowed))
+            yield f"\nSELECT pg_temp.interlock_undo({database}, {self._skip_triggers}, {allowed});\n"
+            # A trigger that was deferred again would otherwise write during COMMIT, after the measure.
+            yield "SET TRANSACTION READ ONLY;\n"
         yield "ROLLBACK;\n" if self.masked else "COMMIT;\n"
 
     def text(self) -> Iterator[str]:
@@ -153,8 +167,7 @@ class Script:
         name = f"{identifier(table.shape.schema)}.{identifier(table.shape.name)}"
         relation = literal(regclass_text(table.shape.schema, table.shape.name))
         changed = [i for i in table.stored if i in table.changed and i not in table.fixed]
-        lists = (", ".join(map(literal, table.names(each))) for each in (table.stored, table.key, changed))
-        columns, key, updated = (f"ARRAY[{each}]::text[]" for each in lists)
+        columns, key, updated = (_array(table.names(each)) for each in (table.stored, table.key, changed))
         types = ",".join(str(table.shape.types[i]) for i in table.stored)
         yield (
             f"\n-- {one_line(name)}: each row is a step's number and its values. `now` is asserted, `was` restored.\n"
@@ -176,6 +189,20 @@ class Script:
 
     def close(self) -> None:
         self._net.close()
+
+
+def _unrecorded_logs(summary: dict[str, Any]) -> set[str]:
+    """Tables outside the record to which the transaction only added rows, such as an audit table excluded at setup.
+
+    The agent's rows stay there, so the rows that the undo's triggers add belong beside them.
+    """
+    counts = summary.get("counts", ())
+    named = {each["table"] for each in counts if any(f"{each['table']} " in why for why in summary["obstacles"])}
+    return named - {each["table"] for each in counts if each["operation"] != "insert" or each["wal"]}
+
+
+def _array(items: Iterable[str]) -> str:
+    return f"ARRAY[{', '.join(map(literal, items))}]::text[]"
 
 
 def _kind(now: str | None, was: str | None) -> str:

@@ -5,6 +5,10 @@ CREATE TEMP TABLE interlock_tables (
 ) ON COMMIT DROP;
 CREATE TEMP TABLE interlock_found (rel regclass, step bigint, tid tid) ON COMMIT DROP;
 CREATE TEMP TABLE interlock_afterwards (command text) ON COMMIT DROP;
+-- For measuring an attempt: the counters before it and its own writes, then the rows and tables as they were before it.
+CREATE TEMP TABLE interlock_counted (rel regclass, event int, earlier bigint, own bigint) ON COMMIT DROP;
+CREATE TEMP TABLE interlock_earlier (rel regclass, whole text, firm text) ON COMMIT DROP;
+CREATE TEMP TABLE interlock_defined (rel oid, name text, definition text) ON COMMIT DROP;
 
 CREATE OR REPLACE FUNCTION pg_temp.interlock_each(pattern text, columns text[], glue text DEFAULT ', ') RETURNS text
 LANGUAGE sql AS $$
@@ -20,17 +24,27 @@ CREATE OR REPLACE FUNCTION pg_temp.interlock_same_key(t pg_temp.interlock_tables
     SELECT pg_temp.interlock_each('t.%1$I = s.%1$I', t.key, ' AND ')
 $$;
 
--- Aborts, naming the first row `s` that `rows` (a FROM clause) yields.
-CREATE OR REPLACE FUNCTION pg_temp.interlock_refuse(t pg_temp.interlock_tables, rows text, problem text) RETURNS void
-LANGUAGE plpgsql AS $$
+-- The stamps of a table: its columns in which a trigger might note when the row last changed.
+CREATE OR REPLACE FUNCTION pg_temp.interlock_stamps(t pg_temp.interlock_tables) RETURNS text[] LANGUAGE sql AS $$
+    SELECT ARRAY(SELECT attname::text FROM pg_attribute
+        WHERE attrelid = t.rel AND atttypid IN ('timestamp'::regtype, 'timestamptz'::regtype) AND attname <> ALL (t.key)
+          AND attname = ANY (t.columns)
+          AND EXISTS (SELECT FROM pg_trigger WHERE tgrelid = t.rel AND tgtype & 3 = 3 AND tgenabled IN ('O', 'A')))
+$$;
+
+-- Aborts, naming the first row `s` that `rows` (a FROM clause) yields. With `blame`, it names the trigger too.
+CREATE OR REPLACE FUNCTION pg_temp.interlock_refuse(
+    t pg_temp.interlock_tables, rows text, problem text, blame bool DEFAULT false
+) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     shown text[] := CASE WHEN t.key = '{}' THEN t.columns ELSE t.key END;
-    culprit text;
+    example text;
 BEGIN
-    EXECUTE format('SELECT min(%s) FROM %s', pg_temp.interlock_image('s', shown), rows) INTO culprit;
-    IF culprit IS NOT NULL THEN
-        RAISE 'interlock: cannot undo: row (%)=% of % %. Nothing was changed.',
-            array_to_string(shown, ', '), left(culprit, 300), t.rel, problem USING ERRCODE = 'IL001';
+    EXECUTE format('SELECT min(%s) FROM %s', pg_temp.interlock_image('s', shown), rows) INTO example;
+    IF example IS NOT NULL THEN
+        RAISE 'interlock: cannot undo: row (%)=% of % %', array_to_string(shown, ', '), left(example, 300), t.rel,
+            problem || CASE WHEN blame THEN pg_temp.interlock_blame(t.rel) ELSE '. Nothing was changed.' END
+            USING ERRCODE = 'IL001';
     END IF;
 END $$;
 
