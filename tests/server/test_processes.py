@@ -63,6 +63,23 @@ def test_a_store_that_cannot_be_opened_stops_every_worker(cluster, tmp_path):
     assert "interlock: cannot open the store" in done.stderr
 
 
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_state_folder_has_one_server_and_a_killed_one_frees_it(own_proxy, cluster, db, tmp_path, workers):
+    first = own_proxy(workers=workers, rules="rules: []", extend=False)
+    (tmp_path / "link").symlink_to(first.config["state"])
+    flags = ["--listen", "0", "--admin", "0", "--rules", "base", "--state", tmp_path / "link"]
+    second = interlock("serve", "--upstream", cluster.dsn(), *flags, timeout=60)
+    assert (second.returncode, "another `interlock serve` is using the state folder" in second.stderr) == (2, True)
+    with first.connect(db) as agent:
+        agent.execute("BEGIN; CREATE TABLE t (); COMMIT")
+
+    first.process.kill()  # the supervisor alone, if there is one
+    first.process.wait()
+    with own_proxy(state=first.config["state"], rules="rules: []", extend=False).connect(db) as agent:
+        agent.execute("BEGIN; INSERT INTO t DEFAULT VALUES; COMMIT")
+    assert db.value("SELECT count(*) FROM t") == 1
+
+
 def test_cancel_crosses_replicas_and_their_store_is_out_of_reach(cluster, db, tmp_path_factory):
     state = Database(cluster)
     one, two = (

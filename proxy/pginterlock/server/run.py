@@ -14,6 +14,7 @@ from pginterlock.server.limits import LoginLimits
 from pginterlock.server.listener import StartError, address_of, bind
 from pginterlock.server.loaded_config import LoadedConfig
 from pginterlock.server.peers import Alone, Supervised
+from pginterlock.server.state_lock import sole_server
 from pginterlock.server.supervisor import Supervisor
 from pginterlock.server.worker import Extension, Worker
 
@@ -22,6 +23,11 @@ log = logging.getLogger(__name__)
 
 def serve(loaded: LoadedConfig, extend: Extension | None = None) -> int:
     """Returns the exit code. Raises StartError. `extend` adds to the admin port, as the demo does."""
+    with sole_server(loaded.config.state):
+        return _serve(loaded, extend)
+
+
+def _serve(loaded: LoadedConfig, extend: Extension | None) -> int:
     config = loaded.config
     listeners, admin = bind("listen", config.listen), bind("admin", config.admin)
     logs.configure(config.log_level)

@@ -80,13 +80,17 @@ def sqlite_engine(folder: Path) -> Engine:
     return engine
 
 
-@contextmanager
-def prepared_folder(folder: Path) -> Iterator[None]:
-    """Makes the folder and its database private, and keeps other starting processes out meanwhile."""
+def make_private_folder(folder: Path) -> None:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     # A mounted volume, or a folder with other things in it, is not ours to lock. The file's own mode protects it.
     if folder.stat().st_uid == os.geteuid() and not any(folder.iterdir()):
         folder.chmod(0o700)
+
+
+@contextmanager
+def prepared_folder(folder: Path) -> Iterator[None]:
+    """Makes the folder and its database private, and keeps other starting processes out meanwhile."""
+    make_private_folder(folder)
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)
