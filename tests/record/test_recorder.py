@@ -1,10 +1,12 @@
 """The recorder, behind a real proxy."""
 
 import json
+import re
 import signal
 import sqlite3
 from contextlib import closing
 
+import httpx
 import psutil
 import psycopg
 import pytest
@@ -14,7 +16,7 @@ from pginterlock.record import marker
 from pginterlock.record.counts import side_by_side
 from tests.record.recorded import Recorded, command, psql, set_up
 from tests.support.database import Database, eventually
-from tests.support.proxy import Proxy
+from tests.support.proxy import TOKEN, Proxy
 
 PEOPLE = """CREATE TABLE people (id int PRIMARY KEY, name text, secret text);
 CREATE TABLE notes (person int REFERENCES people ON DELETE CASCADE);
@@ -47,6 +49,24 @@ def test_reported_measured_and_wal_counts_stand_side_by_side(recorded):
     assert json.loads(recorded.cli("log", "--json", "--table", "notes", "--since", "5m").stdout)[0]["id"] == id
     assert "delete 50 public.notes" in recorded.cli("log", "--limit", 1).stdout
     assert "0         50         50  delete public.notes" in recorded.cli("log", id).stdout
+
+
+@pytest.mark.parametrize("length", [70, 500, 1_995, 13_000])
+def test_a_change_far_into_a_value_or_a_row_is_shown_first(recorded, length):
+    others = ", ".join(f"c{number} int" for number in range(12))
+    recorded.tables(
+        f"""CREATE TABLE wide ({others}, id int PRIMARY KEY, body text);
+        INSERT INTO wide (id, body) VALUES (1, repeat('é', {length}) || ' pay Alice')"""
+    )
+    id = recorded.commit("UPDATE wide SET body = replace(body, 'Alice', 'Mallory')")
+    recorded.settled(id)
+    assert re.search("body: '….*pay Alice.* -> '….*pay Mallory", recorded.cli("log", id).stdout)
+    with httpx.Client(base_url=recorded.proxy.url, trust_env=False) as browser:
+        browser.post("/login", data={"token": TOKEN})
+        table = browser.get(f"/record/{id}").text.partition('<table class="data">')[2]
+    assert re.findall(r'<th scope="col">(\w+)', table)[:4] == ["Change", "id", "body", "c0"]
+    unfolded = re.sub("</summary>.*?</details>", "", table)
+    assert re.search("<del>.*pay Alice.*</del>.*<ins>.*pay Mallory", unfolded)
 
 
 def test_rows_are_paged_and_masked_and_a_script_is_not(recorded):

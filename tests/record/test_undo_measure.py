@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import httpx
 import psycopg
 import pytest
 
@@ -177,7 +178,8 @@ def test_a_trigger_that_defers_itself_again_cannot_write_at_commit(recorded):
     )
     id = recorded.commit(DELETE)
     committed = recorded.contents()
-    assert apply(recorded, id).exit_code == 1
+    done = apply(recorded, id)
+    assert (done.exit_code, "read-only transaction" in done.stderr) == (1, True)
     assert recorded.contents() == committed
 
 
@@ -283,3 +285,6 @@ def test_a_block_that_only_created_a_table_is_not_passed_over_in_silence(recorde
     done = apply(recorded, recorded.commit("DO $$BEGIN CREATE TABLE copy AS SELECT 1; END$$"))
     assert "not restored" in done.stderr
     assert "table public.copy, which it created" in done.stderr
+    with httpx.Client(base_url=recorded.proxy.url, trust_env=False) as browser:
+        browser.post("/login", data={"token": TOKEN})
+        assert "Not restored by an undo: table public.copy" in browser.get(f"/record/{recorded.newest()}").text

@@ -13,9 +13,11 @@ import typer
 from pginterlock.cli.client import PAGE, Client, connected, segment
 from pginterlock.cli.command import fail, new_app
 from pginterlock.files.duration import parse_duration
+from pginterlock.record.difference import shown_from
 from pginterlock.record.quoting import one_line
 
 LISTED = 50
+SHOWN_CHARACTERS = 60
 
 Entry = dict[str, Any]
 app = new_app()
@@ -151,13 +153,15 @@ def _show(client: Client, id: str, limit: int, as_json: bool) -> None:
 
 
 def _row(row: Entry) -> str:
-    def shown(value: str | None) -> str:
-        return "NULL" if value is None else repr(value[:60])
+    def shown(value: str | None, start: int = 0) -> str:
+        return "NULL" if value is None else repr("…" * (start > 0) + value[start : start + SHOWN_CHARACTERS])
 
     before, after = (dict(zip(row["columns"], row[side] or (), strict=False)) for side in ("before", "after"))
     if before and after:
         parts = [f"{name}={shown(before[name])}" for name in row["key"] if name not in row["changed"]]
-        parts += [f"{name}: {shown(before[name])} -> {shown(after[name])}" for name in row["changed"]]
+        for name in row["changed"]:
+            start = shown_from(before[name], after[name], SHOWN_CHARACTERS)
+            parts.append(f"{name}: {shown(before[name], start)} -> {shown(after[name], start)}")
     else:
         parts = [f"{name}={shown(value)}" for name, value in (before or after).items()]
     return f"{row['operation']} {row['table']}  {', '.join(parts)}"

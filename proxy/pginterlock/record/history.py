@@ -14,6 +14,7 @@ from sqlalchemy import Connection, select
 
 from pginterlock.radius.evidence import MASK
 from pginterlock.record import counts, definitions, images
+from pginterlock.record.difference import shown_from
 from pginterlock.record.images import Shape
 from pginterlock.record.record import NO_RECORDER, Record
 from pginterlock.sql.facts import Name
@@ -208,17 +209,26 @@ def _row_change(shape: Shape, change: pgoutput.Change, notes: Document, hidden: 
     def shown(row: pgoutput.Row | None) -> list[str | None] | None:
         if row is None:
             return None
-        return [MASK if name in hidden else _value(value) for name, value in zip(shape.columns, row, strict=True)]
+        values = zip(shape.columns, row, strict=True)
+        return [MASK if name in hidden else _value(value, starts.get(name, 0)) for name, value in values]
 
     before = change.before if change.whole else None
     pairs = zip(shape.columns, before, change.after, strict=True) if before and change.after else ()
-    changed = tuple(name for name, old, new in pairs if old != new)
+    starts = {name: shown_from(_text(old), _text(new), SHOWN_CHARACTERS) for name, old, new in pairs if old != new}
     operation, key = images.OPERATIONS[change.kind], tuple(notes.get("key", ()))
-    return RowChange(str(shape), operation, shape.columns, key, shown(before), shown(change.after), changed)
+    return RowChange(str(shape), operation, shape.columns, key, shown(before), shown(change.after), tuple(starts))
 
 
-def _value(value: bytes | None) -> str | None:
+def _text(value: bytes | None) -> str | None:
+    return None if value is None else value.decode(errors="replace")
+
+
+def _value(value: bytes | None, start: int) -> str | None:
+    """Part of a long value, from the character at `start`."""
     if value is None:
         return None
-    text = value[: SHOWN_CHARACTERS * 4 + 4].decode(errors="replace")
-    return text if len(text) <= SHOWN_CHARACTERS else f"{text[:SHOWN_CHARACTERS]}… ({len(value):,} bytes)"
+    end = start + SHOWN_CHARACTERS
+    text = value[: end * 4 + 4].decode(errors="replace")
+    cut_before, cut_after = start > 0, len(text) > end
+    size = f" ({len(value):,} bytes)" if cut_before or cut_after else ""
+    return f"{'…' * cut_before}{text[start:end]}{'…' * cut_after}{size}"

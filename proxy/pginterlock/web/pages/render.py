@@ -15,7 +15,8 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 
 from pginterlock.files.duration import format_duration
 from pginterlock.holds import words
-from pginterlock.web.pages import markup, radius
+from pginterlock.record.difference import shown_from
+from pginterlock.web.pages import diff, markup, radius
 
 POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
@@ -73,6 +74,8 @@ templates.filters |= {
     "headline": radius.headline,
     "commit_headline": radius.commit_headline,
     "changed_first": radius.changed_first,
+    "diff_tables": diff.tables,
+    "shown_from": shown_from,
     "tree": radius.tree,
     "needs": words.needs,
     "rows_of": words.rows_of,
