@@ -1,17 +1,20 @@
 """The proxy against PgBouncer. Every figure is a ratio within one run.
 
-python -m bench [--rounds 5] [--seconds 2] [--only TPC-B] [--clients 8]
+python -m bench [--rounds 5] [--seconds 2] [--only TPC-B] [--clients 8] [--against REVISION]
 """
 
 import argparse
 import os
 import platform
+from contextlib import nullcontext
+from operator import attrgetter
 from statistics import median
 
 from bench import costs
 from bench.compare import Ratio, added_latency, interleave
 from bench.loads import loads
 from bench.rig import rig
+from tests.compare.builds import checkout
 
 HEADER = (
     "| Load | Clients | Share of PgBouncer | Per second | Added ms, p50 / p99 | PgBouncer's | CPU µs each | MB |\n"
@@ -25,15 +28,18 @@ def main() -> None:
     parser.add_argument("--seconds", type=int, default=2, help="of each run")
     parser.add_argument("--only", help="the loads whose name holds this; `costs` for the figures after the chart")
     parser.add_argument("--clients", type=int)
+    parser.add_argument("--against", metavar="REVISION", help="also run that revision's proxy in every round")
     options = parser.parse_args()
     rounds, seconds = options.rounds, options.seconds
 
-    with rig() as bench:
+    with rig() as bench, checkout(options.against) if options.against else nullcontext() as tree:
         print(f"{os.cpu_count()} cores, {platform.machine()}, Postgres {bench.cluster.version}, ", end="")
         print(f"Python {platform.python_version()}. Median (lowest–highest) of {rounds} rounds of {seconds} s.\n")
         print(HEADER)
         proxy, chart = bench.proxy()[0], []
         targets = [bench.direct, bench.pgbouncer(), proxy]
+        if tree:
+            targets.append(bench.proxy(options.against, tree=tree)[0])
         for load in loads(bench):
             if (options.only or "") not in load.name or options.clients not in (None, load.clients):
                 continue
@@ -52,6 +58,9 @@ def main() -> None:
             ]
             print(f"| {' | '.join(map(str, cells))} |", flush=True)
             chart.append(f"{load.name:>18} ×{load.clients:<3}{share.median:5.2f} {share.bar()}")
+            if tree:
+                rate, cost = (Ratio.of(runs, proxy.name, options.against, attrgetter(of)) for of in ("rate", "cpu_us"))
+                chart[-1] = f"{chart[-1]:<78}against {options.against}: throughput {rate}, CPU {cost}"
         print("\nShare of PgBouncer's throughput; | is PgBouncer, ▒ the spread.", *chart, "", sep="\n")
 
         if options.only in (None, "costs"):

@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 from pginterlock.holds.approvers import Approvers
 from pginterlock.web.app import create_app
 from pginterlock.web.auth import BadTokens
-from pginterlock.web.services import Services
+from pginterlock.web.services import WebServices
 from pginterlock.web.settings import WebSettings
 from tests.support.desks import Site, draft, soon
 from tests.support.proxy import TOKEN
@@ -41,7 +41,7 @@ class Admin:
         store, settings = self.site.last, WebSettings(request_bytes=10_000)
         await Approvers(store).ensure_first(TOKEN)
         parts = (store, self.desk, Approvers(store), self.site.record)
-        self.app = create_app(Services(*parts, lambda: None, False, ready, lambda: b"up 1\n", settings))
+        self.app = create_app(WebServices(*parts, lambda: None, False, ready, lambda: b"up 1\n", settings))
         listener = socket.create_server(("127.0.0.1", 0))
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"

@@ -6,7 +6,7 @@ from pginterlock.radius.backend import NO_VALUES, Bound
 from pginterlock.radius.catalog import look_up
 from pginterlock.radius.count import confirm
 from pginterlock.radius.describe import gather
-from pginterlock.radius.estimate import plan
+from pginterlock.radius.estimate import explain
 from pginterlock.radius.offline import DirectBackend
 from pginterlock.sql.facts import Name
 from pginterlock.sql.statements import analyze
@@ -46,11 +46,11 @@ class Agent:
 
     async def plan(self, sql, bound=NO_VALUES):
         statement, catalog = await self.read(sql)
-        return await plan(self.backend, statement, bound, catalog, timeout=TIMEOUT)
+        return await explain(self.backend, statement, bound, catalog, timeout=TIMEOUT)
 
     async def confirm(self, sql, bound=NO_VALUES, timeout=TIMEOUT):
         statement, catalog = await self.read(sql)
-        estimate = await plan(self.backend, statement, bound, catalog, timeout=TIMEOUT)
+        estimate = await explain(self.backend, statement, bound, catalog, timeout=TIMEOUT)
         assert estimate.error is None
         return await confirm(self.backend, statement, bound, catalog, estimate, timeout=timeout)
 

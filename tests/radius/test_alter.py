@@ -3,7 +3,7 @@ import itertools
 import psycopg
 import pytest
 
-from pginterlock.radius.alter import settle
+from pginterlock.radius.alter import resolve_harms
 from tests.radius.agent import TIMEOUT
 
 DOMAINS = """
@@ -26,7 +26,7 @@ FAMILIES = [
 
 async def settled(agent, sql):
     statement, catalog = await agent.read(sql)
-    return (await settle(agent.backend, statement.facts, catalog, timeout=TIMEOUT)).alterations
+    return (await resolve_harms(agent.backend, statement.facts, catalog, timeout=TIMEOUT)).alterations
 
 
 async def judged_and_true(agent, sql):
@@ -89,7 +89,7 @@ async def test_what_postgres_will_refuse_is_not_a_rewrite(agent, sql):
 async def test_a_change_that_could_not_be_checked_is_a_rewrite(agent):
     await agent.run("CREATE TABLE t (v varchar(9))")
     statement, catalog = await agent.read("ALTER TABLE t ALTER v TYPE text")
-    assert (await settle(agent.backend, statement.facts, catalog, timeout=0)).alterations[0].harm == "rewrites"
+    assert (await resolve_harms(agent.backend, statement.facts, catalog, timeout=0)).alterations[0].harm == "rewrites"
 
 
 async def test_only_ddl_on_a_temporary_table_is_temporary(agent):

@@ -1,6 +1,6 @@
 """The probes run under the agent's search_path, where any unqualified name could be the agent's own."""
 
-from pginterlock.radius.alter import settle
+from pginterlock.radius.alter import resolve_harms
 from tests.radius.agent import TIMEOUT
 
 TABLES = """
@@ -51,7 +51,11 @@ async def findings(agent):
         found.append(await agent.gather(sql, counts=counts))
     statement, catalog = await agent.read("ALTER TABLE a ALTER v TYPE varchar, ALTER l TYPE varchar, ADD m label")
     view = await agent.relation("m")
-    return found, await settle(agent.backend, statement.facts, catalog, timeout=TIMEOUT), set(view.reads.values())
+    return (
+        found,
+        await resolve_harms(agent.backend, statement.facts, catalog, timeout=TIMEOUT),
+        set(view.reads.values()),
+    )
 
 
 async def test_shadowed_operators_functions_types_and_catalogs_change_nothing(agent):

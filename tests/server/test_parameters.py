@@ -3,9 +3,10 @@
 import psycopg
 import pytest
 
-from pginterlock.connection.handshake.parameters import backend_settings, boolean, milliseconds, read_request
+from pginterlock.connection.handshake.parameters import backend_settings, read_request
 from pginterlock.connection.handshake.refusal import Refusal
 from pginterlock.gates.settings import Agent
+from pginterlock.sql.setting_values import boolean, milliseconds
 
 CAPPED = Agent("a", timeouts=(("statement_timeout", 5000),))
 
@@ -93,9 +94,9 @@ def test_values_are_read_as_postgres_reads_them(db):
 
     for text in ["5", " 1.5 s ", "2min", "1e3", "0x10", "010", "1d", "25d", "-1", "1S", "", "1500us", "1e999"]:
         expected = read("lock_timeout", text)
-        assert milliseconds(text.encode()) == (expected and int(expected)), text
+        assert milliseconds(text) == (expected and int(expected)), text
     for text in ["on", "of", "o", "T", "ye", "n", "1", "0", "", "10", "truer"]:
-        assert boolean(text.encode()) == {"on": True, "off": False, None: None}[read("enable_sort", text)], text
+        assert boolean(text) == {"on": True, "off": False, None: None}[read("enable_sort", text)], text
 
 
 @pytest.mark.parametrize("value", ["database", "true", "1", "nonsense"])

@@ -1,6 +1,6 @@
 import psycopg
 
-from pginterlock.sql.boolean import boolean
+from pginterlock.sql.setting_values import boolean
 
 
 def test_booleans_are_read_as_postgres_reads_them(db):

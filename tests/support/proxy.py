@@ -21,9 +21,12 @@ def interlock(*arguments, env=None, **options):
 
 
 class Proxy:
-    """`config` is the config file's keys. `rules` is the text of a rule file; `extend` adds it to the defaults."""
+    """`config` is the config file's keys. `rules` is the text of a rule file; `extend` adds it to the defaults.
 
-    def __init__(self, cluster, directory, *flags, rules=None, extend=True, **config):
+    `tree` is another checkout, whose code is run in place of this one's.
+    """
+
+    def __init__(self, cluster, directory, *flags, rules=None, extend=True, tree=None, **config):
         self.directory = directory
         self.port, self.admin_port = free_port(), free_port()
         self.url = f"http://127.0.0.1:{self.admin_port}"
@@ -42,6 +45,7 @@ class Proxy:
             (directory / "rules.yaml").write_text(rules)
             self.config["rules"] = ["default"] * extend + [str(directory / "rules.yaml")]
         self.flags = flags
+        self.env = {"INTERLOCK_TOKEN": TOKEN, **({"PYTHONPATH": str(tree / "proxy")} if tree else {})}
         self.process = None
         self.api = httpx.Client(base_url=self.url, headers={"Authorization": f"Bearer {TOKEN}"}, timeout=30)
 
@@ -50,7 +54,7 @@ class Proxy:
         command = [sys.executable, "-m", "pginterlock", "serve", "--config", self.config_file, *self.flags]
         with self.log.open("a") as log:
             self.process = subprocess.Popen(
-                command, stdout=log, stderr=log, env={**os.environ, "INTERLOCK_TOKEN": TOKEN}, start_new_session=True
+                command, stdout=log, stderr=log, env={**os.environ, **self.env}, start_new_session=True
             )
         eventually(self._started, 90)
         return self

@@ -13,7 +13,7 @@ import uvicorn
 from pginterlock.holds.approvers import Approvers
 from pginterlock.holds.quorum import Approver
 from pginterlock.web.app import create_app
-from pginterlock.web.services import Services
+from pginterlock.web.services import WebServices
 from pginterlock.web.settings import WebSettings
 from tests.support.desks import Site, draft, soon
 from tests.support.proxy import TOKEN
@@ -49,7 +49,7 @@ class Served:
         self.approvers = Approvers(self.store)
         await self.approvers.ensure_first(TOKEN)
         parts = (self.store, self.desk, self.approvers, self.site.record)
-        self.app = create_app(Services(*parts, lambda: self.policy, observe, None, bytes, settings))
+        self.app = create_app(WebServices(*parts, lambda: self.policy, observe, None, bytes, settings))
         self._server = uvicorn.Server(uvicorn.Config(self.app, log_config=None, access_log=False, ws="none"))
         self._serving = asyncio.create_task(self._server.serve([self._listener]))
         await soon(lambda: self._server.started)

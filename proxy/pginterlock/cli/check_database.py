@@ -1,22 +1,24 @@
 """`interlock check --dsn`: the database resolves names and counts rows. No statement of the script is run."""
 
 import asyncio
-from dataclasses import asdict, replace
+from dataclasses import asdict
 
 import psycopg
-from psycopg.conninfo import conninfo_to_dict
 
 from pginterlock.cli.command import fail
 from pginterlock.cli.terminal import plain
+from pginterlock.conninfo import parse_dsn
+from pginterlock.gates.call import Call
+from pginterlock.gates.estimate import EstimateGate
+from pginterlock.gates.services import Meter, Rulebook
+from pginterlock.gates.settings import Principal, Settings
+from pginterlock.gates.text import TextGate
 from pginterlock.policy.policy import Policy
-from pginterlock.policy.script import Finding, Script, parse_search_path
+from pginterlock.policy.script import Finding, Script, judge_changes, parse_search_path
 from pginterlock.policy.subject import Change
-from pginterlock.radius.alter import settle
-from pginterlock.radius.backend import NO_VALUES, Backend, BackendError
-from pginterlock.radius.catalog import look_up
-from pginterlock.radius.count import confirm
-from pginterlock.radius.estimate import Estimate, plan
-from pginterlock.radius.measure import OPERATIONS
+from pginterlock.policy.verdict import Action
+from pginterlock.radius.backend import BackendError, Queries
+from pginterlock.radius.measure import changes_in
 from pginterlock.radius.offline import DirectBackend
 from pginterlock.sql.facts import Effect, Statement
 from pginterlock.sql.script import read_script
@@ -30,9 +32,12 @@ _BEGIN = "BEGIN READ ONLY; SET LOCAL statement_timeout = '30s'; SET LOCAL standa
 def check_in_database(policy: Policy, text: str, dsn: str, agent: str | None, database: str | None) -> list[Finding]:
     statements = read_script(text)
     try:
-        options = {"connect_timeout": "10", **conninfo_to_dict(dsn), "client_encoding": "utf8"}
-    except psycopg.Error:
-        fail("--dsn is not a valid connection string")  # libpq's message would quote it, password and all
+        given = parse_dsn(dsn, "--dsn is not a valid connection string")
+    except ValueError as error:
+        fail(str(error))
+    options = {"connect_timeout": "10", **given, "client_encoding": "utf8"}
+
+    rulebook = Rulebook(Settings(caches=False, probe_timeout=PROBE_SECONDS), policy, Meter())
 
     async def run() -> list[Finding]:
         conninfo = psycopg.conninfo.make_conninfo("", **options)
@@ -43,7 +48,7 @@ def check_in_database(policy: Policy, text: str, dsn: str, agent: str | None, da
             ((shown,),) = await backend.ask("SHOW search_path")
             names = agent or connection.info.user, database or connection.info.dbname
             script = Script(policy, *names, text, parse_search_path(shown or ""))
-            checker = _Checker(policy, *names, script, backend)
+            checker = _Checker(rulebook, Principal(names[0], "", names[1]), script, backend)
             return [await checker.check(statement) for statement in statements]
         finally:
             await connection.close()
@@ -55,41 +60,44 @@ def check_in_database(policy: Policy, text: str, dsn: str, agent: str | None, da
 
 
 class _Checker:
-    def __init__(self, policy: Policy, agent: str, database: str, script: Script, backend: Backend) -> None:
-        self._policy, self._agent, self._database = policy, agent, database
+    """Takes each statement through the proxy's own Text and Estimate. `Script` stands in for Measure."""
+
+    def __init__(self, rulebook: Rulebook, principal: Principal, script: Script, backend: Queries) -> None:
+        self._about = (rulebook.policy, principal.agent, principal.database)
         self._script, self._backend = script, backend
+        self._text = TextGate(rulebook, principal, backend)
+        self._estimate = EstimateGate(rulebook, principal, backend, thorough=True)
         self._search_path = script.guess.search_path
 
     async def check(self, statement: Statement) -> Finding:
-        script, backend = self._script, self._backend
+        script = self._script
         runs = script.runs(statement)
         await self._follow_search_path()
+        plan = await self._text.plan(runs, None, script.guess)
+        facts, decision = plan.facts, plan.decision
         # The script's temporary tables do not exist here, and a real table of the same name is not the one meant.
-        hidden = [name for name in runs.facts.tables if not name.schema and name.name in script.guess.temporary]
-        catalog = await look_up(backend, [n for n in runs.facts.tables if n not in hidden], runs.facts.functions)
-        runs = replace(runs, facts=await settle(backend, runs.facts, catalog, timeout=PROBE_SECONDS))
-        subject = self._policy.describe(runs, catalog, script.guess)
-
-        facts, estimate, counts = runs.facts, Estimate(), []
-        denied = self._policy.judge_text(self._agent, self._database, subject).action == "deny"
+        hidden = any(not name.schema and name.name in script.guess.temporary for name in facts.tables)
         # Planning runs a statement's immutable and stable functions, so one that is denied is not even planned.
-        if not denied and not hidden:
-            if facts.writes or self._policy.wants_cost(self._agent, self._database, subject):
-                estimate = await plan(backend, runs, NO_VALUES, catalog, timeout=PROBE_SECONDS)
-            if facts.effect is not Effect.READ and not estimate.error:
-                counts = await confirm(backend, runs, NO_VALUES, catalog, estimate, timeout=PROBE_SECONDS)
-        changes = [
-            Change(count.table, count.operation, count.rows) for count in counts if count.operation in OPERATIONS
-        ]
-        finding = script.judge(statement, subject, changes or script.plain_inserts(facts), estimate.cost, catalog)
-        finding.details = {"counts": [asdict(count) for count in counts], "cost": estimate.cost}
-        if estimate.error and (script.changed_schema or estimate.error.sqlstate == _NO_SUCH_PARAMETER):
-            finding.details["note"] = f"not counted: {estimate.error}"
-        elif estimate.error:
-            finding.details["error"] = str(estimate.error)
-        elif hidden and facts.writes and not subject.temporary:
+        if (
+            decision.verdict.action is not Action.DENY
+            and not hidden
+            and (plan.wants_cost or facts.effect is not Effect.READ)
+        ):
+            decision = await self._estimate.judge(Call(plan, runs.text), {})
+
+        changes, verdict = [Change(*change) for change in changes_in(decision.counts)], decision.verdict
+        if not changes:
+            changes = script.plain_inserts(facts)
+            verdict |= judge_changes(*self._about, plan.subject, changes, decision.cost)
+        finding = script.judge(statement, plan.subject, changes, verdict, plan.catalog)
+        finding.details.update(counts=[asdict(count) for count in decision.counts], cost=decision.cost)
+        if (error := decision.error) and (script.changed_schema or error.sqlstate == _NO_SUCH_PARAMETER):
+            finding.details["note"] = f"not counted: {error}"
+        elif error:
+            finding.details["error"] = str(error)
+        elif hidden and facts.writes and not plan.subject.temporary:
             finding.details["note"] = "not counted: it uses a temporary table that the script makes"
-        script.follow(runs)
+        script.follow(Statement(runs.text, runs.offset, facts))
         return finding
 
     async def _follow_search_path(self) -> None:

@@ -12,14 +12,14 @@ from typing import Any
 import orjson
 import uvloop
 
-from pginterlock.connection.handshake import upstream
-from pginterlock.connection.handshake.channel import Channel
-from pginterlock.connection.handshake.dsn import read_dsn
 from pginterlock.record import keys
 from pginterlock.record.recorder import Recorder
 from pginterlock.record.stream import StreamError
 from pginterlock.server import logs
 from pginterlock.store.store import Store
+from pginterlock.upstream import dial
+from pginterlock.upstream.channel import Channel
+from pginterlock.upstream.dsn import read_dsn
 
 
 async def connect(text: str, parameters: dict[bytes, bytes], password: str | None) -> Channel:
@@ -28,11 +28,11 @@ async def connect(text: str, parameters: dict[bytes, bytes], password: str | Non
     except ValueError as error:
         raise StreamError(f"the record's DSN {error}") from None
     parameters = {**parameters, b"options": dsn.options, b"application_name": b"interlock-recorder"}
-    dialled = await upstream.dial(dsn, parameters)
+    dialled = await dial.dial(dsn, parameters)
     try:
         async with asyncio.timeout(min(dsn.connect_timeout, 60)):
             login = dialled.new_login(dsn, parameters, password.encode() if password else None)
-            await upstream.log_in(dialled.channel, login, dialled.first)
+            await dial.log_in(dialled.channel, login, dialled.first)
     except BaseException:
         dialled.channel.close()
         raise

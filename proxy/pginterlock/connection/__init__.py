@@ -1,1 +1,1 @@
-"""One client and its backend: login, relay and transaction state."""
+"""The client's side of a connection: its login, the two protocols, the replies that it sees, and known reads."""

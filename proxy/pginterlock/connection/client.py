@@ -4,7 +4,10 @@ import asyncio
 import select
 from collections import deque
 from collections.abc import Callable
+from typing import Protocol
 
+from pginterlock.upstream.backend import Backend, Output
+from pginterlock.wire import kinds
 from pginterlock.wire.framing import HEADER, LARGEST
 
 QUEUED_BYTES = 1024 * 1024  # of messages waiting their turn; past this, the socket is not read
@@ -14,24 +17,56 @@ _CORKED_BYTES = 64 * 1024
 TOO_LARGE = 0xFF  # followed by the kind of the message that was dropped
 MALFORMED = 0xFE  # followed by the reason; nothing comes after it
 
-_MAY_BE_LARGE = frozenset(b"QPBFd")
-_SMALL = frozenset(b"DECHSXcf")
+_MAY_BE_LARGE = frozenset((kinds.QUERY, kinds.PARSE, kinds.BIND, kinds.FUNCTION_CALL, kinds.COPY_DATA))
+_SMALL = frozenset(
+    (
+        kinds.DESCRIBE,
+        kinds.EXECUTE,
+        kinds.CLOSE,
+        kinds.FLUSH,
+        kinds.SYNC,
+        kinds.TERMINATE,
+        kinds.COPY_DONE,
+        kinds.COPY_FAIL,
+    )
+)
 _SMALL_LIMIT = 10_000  # as in Postgres
 
 
-class Client(asyncio.Protocol):
-    """Messages wait in `inbox` as raw bytes, header included."""
+class ClientGone(Exception):
+    pass
 
-    def __init__(self, transport: asyncio.Transport, limit: int, on_gone: Callable[[], None]) -> None:
-        self.transport = transport
+
+class Forwarder(Protocol):
+    """Deals with what input it can in the socket's callback, while the connection's coroutine waits for more."""
+
+    def whole(self, data: bytes) -> bool | None:
+        """Is offered a read before it is split. True: all of it is taken. False: `forward` would take none of it."""
+
+    def forward(self) -> None:
+        """Takes from the inbox."""
+
+
+class Client(asyncio.Protocol, Output):
+    """Messages wait in `inbox` as raw bytes, header included. While it cannot be written to, `backend` is not read."""
+
+    def __init__(
+        self,
+        transport: asyncio.Transport,
+        backend: Backend,
+        limit: int,
+        on_gone: Callable[[], None],
+        trace: Callable[[bytes], None] | None,
+    ) -> None:
         self.inbox: deque[bytes] = deque()
-        # Set while the session's coroutine is waiting for input, to deal with what they can without waking it.
-        self.shortcut: Callable[[], None] | None = None  # takes from the inbox
-        self._whole: Callable[[bytes], bool] | None = None  # is offered each read that starts afresh
-        self.trace: Callable[[bytes], None] | None = None
         self.gone = False
         self.writable = True
-        self.on_writable: Callable[[bool], None] = lambda _: None
+        self._transport = transport
+        self._backend = backend
+        self._stepper = backend.stepper
+        self._trace = trace
+        self._forwarder: Forwarder | None = None
+        self._waiting = False
         self._limit = limit
         self._on_gone = on_gone
         self._partial: list[bytes] = []
@@ -43,16 +78,27 @@ class Client(asyncio.Protocol):
         self._broken = False
         self._out: list[bytes] = []
         self._corked = 0
-        self._waiter: asyncio.Future[None] | None = None
+
+    def start(self, unread: bytes) -> None:
+        """Take over the socket from the login, which has read these bytes too many."""
+        self._transport.set_protocol(self)
+        if self._transport.is_closing():
+            self.connection_lost(None)
+        else:
+            self._transport.resume_reading()
+        self.data_received(unread)
 
     def data_received(self, data: bytes) -> None:
-        inbox, size = self.inbox, len(data)
+        inbox, size, forwarder = self.inbox, len(data), self._forwarder
         self._queued = self._queued + size if inbox else size
         if self._partial or self._dropping or self._broken:
             data = self._continue(data)
             size = len(data)
-        elif not inbox and self._whole and 5 < size <= self._limit and self._whole(data):
-            return
+        elif forwarder and not inbox and 5 < size <= self._limit and not self._trace:
+            if taken := forwarder.whole(data):
+                return
+            if taken is False:
+                forwarder = None
         at = 0
         while at < size:
             if at + 5 > size:
@@ -71,31 +117,38 @@ class Client(asyncio.Protocol):
                 self._partial, self._missing = [data[at:]], end - size
             else:
                 inbox.append(data[at:end])
-                if self.trace:
-                    self.trace(inbox[-1])
+                if self._trace:
+                    self._trace(inbox[-1])
             at = end
-        if inbox and self.shortcut:
-            self.shortcut()
+        if inbox and forwarder:
+            forwarder.forward()
         if inbox:
-            self.wake()
             if self._queued > QUEUED_BYTES and self._reading:
                 self._reading = False
-                self.transport.pause_reading()
+                self._transport.pause_reading()
                 self._watch = self._watch or asyncio.get_running_loop().call_later(1, self._watch_while_paused)
+            if self._waiting:
+                self._forwarder = None
+                self._stepper.resume()
 
     def _watch_while_paused(self) -> None:
-        self.look_for_hangup()
+        self._look_for_hangup()
         paused = not self._reading and not self.gone
         self._watch = asyncio.get_running_loop().call_later(1, self._watch_while_paused) if paused else None
 
-    def look_for_hangup(self) -> None:
+    def check_present(self) -> None:
+        self._look_for_hangup()
+        if self.gone or (self.inbox and self.inbox[-1][0] == kinds.TERMINATE):
+            raise ClientGone
+
+    def _look_for_hangup(self) -> None:
         """The event loop does not notice the end of a socket that it is not reading."""
-        if not self._reading and not self.gone and not self.transport.is_closing():
+        if not self._reading and not self.gone and not self._transport.is_closing():
             poll = select.poll()
-            poll.register(self.transport.get_extra_info("socket").fileno(), getattr(select, "POLLRDHUP", 0))
+            poll.register(self._transport.get_extra_info("socket").fileno(), getattr(select, "POLLRDHUP", 0))
             if poll.poll(0):
                 self.gone = True
-                self.transport.abort()
+                self._transport.abort()
 
     def _continue(self, data: bytes) -> bytes:
         """The bytes to scan, given what the last read left unfinished."""
@@ -112,25 +165,22 @@ class Client(asyncio.Protocol):
         whole, self._partial = b"".join(self._partial), []
         return whole
 
-    async def wait(
-        self, shortcut: Callable[[], None] | None = None, whole: Callable[[bytes], bool] | None = None
-    ) -> None:
-        """Return when something has happened: input that the shortcut left, the end of input, or a `wake`."""
-        self.flush()
+    async def wait(self, forwarder: Forwarder | None = None) -> None:
+        """Return when something may have happened: input that `forwarder` left, the end of a socket, or a `wake`."""
+        if self._out:
+            self.flush()
         if not self._reading and not self.inbox and not self.gone:
             self._reading = True
-            self.transport.resume_reading()
-        self._waiter = asyncio.get_running_loop().create_future()
-        self.shortcut, self._whole = shortcut, None if self.trace else whole
+            self._transport.resume_reading()
+        self._forwarder, self._waiting = forwarder, True
         try:
-            await self._waiter
+            await self._stepper.park()
         finally:
-            self.shortcut = self._whole = self._waiter = None
+            self._forwarder, self._waiting = None, False
 
     def wake(self) -> None:
-        self.shortcut = self._whole = None
-        if self._waiter and not self._waiter.done():
-            self._waiter.set_result(None)
+        self._forwarder = None
+        self._stepper.wake()
 
     def write(self, data: bytes) -> None:
         """Sent at the next `flush`, so that one reply costs one system call."""
@@ -143,22 +193,28 @@ class Client(asyncio.Protocol):
         if out := self._out:
             self._out, self._corked = [], 0
             if not self.gone:
-                self.transport.write(out[0] if len(out) == 1 else b"".join(out))
+                self._transport.write(out[0] if len(out) == 1 else b"".join(out))
 
     def send(self, data: bytes) -> None:
         if self._out:
             self._out.append(data)
             self.flush()
         elif not self.gone:
-            self.transport.write(data)
+            self._transport.write(data)
+
+    def close(self) -> None:
+        self.flush()
+        self._transport.close()
+        self.gone = True
+        self._backend.set_reading(True)
 
     def pause_writing(self) -> None:
         self.writable = False
-        self.on_writable(False)
+        self._backend.set_reading(False)
 
     def resume_writing(self) -> None:
         self.writable = True
-        self.on_writable(True)
+        self._backend.set_reading(True)
         self.wake()
 
     def connection_lost(self, exc: Exception | None) -> None:

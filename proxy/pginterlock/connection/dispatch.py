@@ -1,193 +1,148 @@
-"""Hands each of the client's messages to its protocol, turns whatever stops one into an error, and ends each unit.
+"""Hands each of the client's messages to its protocol, turns whatever stops one into an error, and ends each request.
 
-A unit is a Query, or everything up to a Sync: what a direct connection would run as one implicit transaction.
+A request here is a Query, or a batch up to its Sync: what a direct connection would run as one implicit transaction.
 """
 
-from pginterlock.connection import simple
-from pginterlock.connection.client import MALFORMED, TOO_LARGE
+from pginterlock.connection.client import MALFORMED, TOO_LARGE, ClientGone
 from pginterlock.connection.extended import Extended
-from pginterlock.connection.link import FAILED, IDLE, READY_MESSAGE
-from pginterlock.connection.outcomes import ClientGone, Stopped
-from pginterlock.connection.runner import Runner
+from pginterlock.connection.simple import Simple
+from pginterlock.connection.statements import Statements
 from pginterlock.gates import refusal
+from pginterlock.gates.call import Call, CallFailed
 from pginterlock.gates.refusal import Refusal
-from pginterlock.radius.backend import BackendError, ProbeError
+from pginterlock.gates.transaction import Transaction
+from pginterlock.radius.backend import BackendError
 from pginterlock.sql.facts import SqlError
-from pginterlock.wire import backend, frontend
+from pginterlock.upstream.payload import StatementFailed
+from pginterlock.wire import backend, frontend, kinds
 from pginterlock.wire.framing import ProtocolError
+from pginterlock.wire.kinds import COPY_DATA, FAILED, FLUSH, FUNCTION_CALL, QUERY, SYNC
 
-_SYNC, _TERMINATE = b"SX"
+_READY = {status: backend.ReadyForQuery(bytes([status])).encode() for status in (kinds.IDLE, kinds.IN_BLOCK, FAILED)}
+_ODD = frozenset((MALFORMED, kinds.TERMINATE, COPY_DATA, kinds.COPY_DONE, kinds.COPY_FAIL))
+_ERRORS = (CallFailed, StatementFailed, Refusal, BackendError, SqlError)
 _PARTLY_COMMITTED = (
     "An earlier transaction in this call was committed, so leave it out from now on. "
     "This one was not, and nothing after it ran."
 )
-_ERRORS = (Stopped, Refusal, BackendError, SqlError)
 
 
 class Dispatch:
-    def __init__(self, runner: Runner) -> None:
-        self._runner = runner
-        self._line = runner.line
-        self._link = runner.line.link
-        self._transactions = runner.transactions
-        self._extended = Extended(runner)
-        self._functions: dict[int, str] = {}
-        self._skipping = False  # after an error in a batch, everything up to its Sync is ignored
-        self.in_batch = False  # some of a batch has been handled here, so the rest is too
+    def __init__(self, statements: Statements) -> None:
         self.busy = False  # a message is being handled
-
-    @property
-    def at_rest(self) -> bool:
-        """The next message starts afresh."""
-        return not self._skipping and not self.in_batch
-
-    async def catch_up(self) -> None:
-        """Wait for what took the shortcut, and finish it if it was handed over."""
-        runner = self._runner
-        await self._link.drain()
-        if rest := runner.unfinished:
-            runner.unfinished, runner.in_hand, runner.offset = None, None, 0
-            self._take_charge()
-            try:
-                await rest()
-            except _ERRORS as error:
-                await self._stop(error, in_query=False)
-            await self._end_unit(is_query=True)
-            self.busy = runner.routine_busy = False
-        self._line.client.flush()  # the next statement may wait long
-
-    def _take_charge(self) -> None:
-        self.busy = True
-        if transaction := self._transactions.current:
-            transaction.routine = False
+        self.at_rest = True  # the next message starts afresh, so it may be forwarded as a known read
+        self._session = statements.session
+        self._backend = statements.backend
+        self._replies = statements.replies
+        self._client = statements.replies.client
+        self._limits = statements.limits
+        self._simple = Simple(statements)
+        self._extended = Extended(statements)
+        self._skipping = False  # after an error in a batch, everything up to its Sync is ignored
+        self._commits = 0  # the session's, when the request began
 
     async def handle(self, message: bytes) -> None:
-        kind = message[0]
-        if kind == MALFORMED:
-            raise ProtocolError(message[1:].decode())
-        if kind == _TERMINATE:
-            await self.catch_up()
-            raise ClientGone
-        if kind in b"dcf":
-            return  # the rest of a COPY that has failed
-        if self._link.requests:
-            await self.catch_up()
-        self._skipping |= self._link.skipping
-        if self._skipping and kind != _SYNC:
+        kind, session, backend = message[0], self._session, self._backend
+        if kind in _ODD:
+            await self._odd(message)
             return
-        if kind != _SYNC:
-            self._runner.release_tag()
-        self._runner.in_hand = None
-        self._take_charge()
-        is_query = (message[1] if kind == TOO_LARGE else kind) in b"QF"
+        if backend.busy:  # with known reads
+            await backend.drain()
+            self._client.flush()  # the next statement may wait long
+        if (self._skipping or backend.skipping) and kind != SYNC:
+            self._skipping, self.at_rest = True, False
+            return
+        if kind != SYNC and self._replies.kept_tag:
+            self._replies.release_tag()
+        self.busy, last, begun_before = True, None, session.transaction
+        is_query = (message[1] if kind == TOO_LARGE else kind) in (QUERY, FUNCTION_CALL)
         try:
-            if not self._skipping:
-                if is_query and self._extended.kept:
-                    is_query = False  # if what was kept back fails, the backend ignores a Query too
-                    await self._extended.send_kept()
-                    is_query = True
-                if is_query:
-                    self._transactions.begun_in_unit = False
-                await self._runner.ready()
-                await self._route(message)
+            if is_query and self._extended.kept:
+                is_query = False  # if what was kept back fails, the backend ignores a Query too
+                await self._extended.send_kept()
+                is_query, begun_before = True, session.transaction
+            if backend.settings.stale and not self._skipping:
+                await session.ready()
+            if kind == QUERY:
+                last = await self._simple.query(message)
+            elif kind != SYNC or self._extended.kept:
+                last = await self._route(message)
         except _ERRORS as error:
-            await self._stop(error, in_query=is_query)
+            await self._fail(error, begun_before if is_query else session.transaction)
             self._skipping = not is_query
-        if is_query or kind == _SYNC:
-            await self._end_unit(is_query=is_query)
-        self.in_batch = not is_query and kind not in b"SH"
+        if is_query or kind == SYNC:
+            await self._finish(last, is_query)
+        else:
+            self.at_rest = kind == FLUSH and not self._skipping and session.commits == self._commits
         self.busy = False
 
-    async def _route(self, message: bytes) -> None:
+    async def _odd(self, message: bytes) -> None:
+        """COPY messages are ignored here: they are the rest of a COPY that has failed."""
+        if message[0] == MALFORMED:
+            raise ProtocolError(message[1:].decode())
+        if message[0] == kinds.TERMINATE:
+            await self._backend.drain()
+            raise ClientGone
+
+    async def _route(self, message: bytes) -> Call | None:
         extended = self._extended
         if message[0] == TOO_LARGE:
-            if message[1] == ord("d"):
-                return
+            if message[1] == COPY_DATA:
+                return None
             await extended.send_kept()
-            what = f"the message is over the limit of {self._runner.guard.settings.limits.statement_bytes:,} bytes"
+            what = f"the message is over the limit of {self._limits.statement_bytes:,} bytes"
             raise refusal.over_limit(what, "limits.statement_bytes", "Send the data with COPY, or in smaller parts.")
-        match decoded := frontend.decode(message[0], message[5:]):
-            case frontend.Query():
-                await simple.query(self._runner, message, decoded.text)
+        match decoded := frontend.read(message):
             case frontend.Bind():
                 await extended.bind(message, decoded)
             case frontend.Describe():
                 await extended.describe(message, decoded)
             case frontend.Execute():
                 await extended.execute(message, decoded)
-            case frontend.Sync():
-                await extended.send_kept()
             case frontend.Parse():
                 await extended.parse(message, decoded)
+            case frontend.Sync():
+                await extended.send_kept()
             case frontend.Flush():
                 await extended.send_kept()
-                self._line.check_cancelled()
-                self._line.client.flush()
+                self._session.queries.check_cancelled()
+                self._client.flush()
             case frontend.Close():
                 await extended.close(message, decoded)
             case frontend.FunctionCall():
-                await simple.function_call(self._runner, message, decoded, self._functions)
+                return await self._simple.function_call(message)
+        return None
 
-    async def _end_unit(self, *, is_query: bool) -> None:
-        runner, transactions, link = self._runner, self._transactions, self._link
+    async def _finish(self, last: Call | None, is_query: bool) -> None:
+        session, replies = self._session, self._replies
         try:
-            if transactions.current and not transactions.current.explicit:
-                await (transactions.roll_back() if link.status == FAILED or link.skipping else transactions.commit())
-                runner.release_tag()
-            elif link.unsynced:
-                await self._line.sync()
-            if link.status == IDLE:
-                self._line.environment.transaction_boundary(ended=True)
-                runner.names.portals.clear()
-            await runner.ready()
+            await session.finish(last)
         except _ERRORS as error:
             if not is_query and not isinstance(error, Refusal):
-                runner.release_tag()  # in a batch, Postgres completes the statement before its commit fails
-            await self._stop(error, in_query=False)
-        self._skipping = transactions.committed_in_unit = self._line.cancelled = False
-        self._line.environment.report()
-        self._line.client.send(READY_MESSAGE[link.status])
+                replies.release_tag()  # in a batch, Postgres completes the statement before its commit fails
+            await self._fail(error, session.transaction)
+        if replies.kept_tag:
+            replies.release_tag()
+        self._skipping, self.at_rest, self._commits = False, True, session.commits
+        session.queries.set_cancelled(False)  # a cancel that came too late must not hit the next statement
+        self._client.send(self._backend.settings.news() + _READY[self._backend.status])
 
-    async def _stop(self, error: Stopped | Refusal | BackendError | SqlError, *, in_query: bool) -> None:
-        """Leave the backend as a failed statement would, and give the client its error."""
-        runner, transactions = self._runner, self._transactions
+    async def _fail(self, error: Exception, begun_before: Transaction | None) -> None:
+        """`begun_before` is the transaction that was open when this Query came; in a batch, any that is open."""
+        session, call = self._session, None
+        if isinstance(error, CallFailed):
+            call, error = error.call, error.error
         self._extended.discard()
-        runner.kept_tag = None
-        transaction, refused = transactions.current, isinstance(error, Refusal)
-        had_transaction = transaction is not None
+        self._replies.keep_tag(None)
+        transaction = session.transaction
         # A tool that sends BEGIN; ...; COMMIT in one call never sends ROLLBACK, and would keep a dead connection.
-        if transaction and (not transaction.explicit or (refused and in_query and transactions.begun_in_unit)):
-            await transactions.roll_back()
-        elif self._link.unsynced or (self._link.status != IDLE and not isinstance(error, Stopped)):
-            await transactions.fail(give_way=isinstance(error, Refusal) and error.give_way)
-        if (transaction := transactions.current) and self._link.status == FAILED and not transaction.savepoints:
-            await runner.gates.ledger.rolled_back(transaction)  # nothing can revive it
-
-        entry = runner.in_hand
-        if isinstance(error, Refusal):
-            await runner.gates.ledger.refused(error, entry)
-            had_transaction |= entry is not None and entry.judged.judgement.facts.control is not None
-            fields = self._line.fields("ERROR", error.sqlstate, error.message(self._committed(had_transaction)))
-        elif isinstance(error, SqlError):
-            message = error.message if error.sqlstate == "42601" else f"interlock: {error.message}"
-            position = {"P": str(error.position)} if error.position else {}
-            fields = self._line.fields("ERROR", error.sqlstate, message, **position)
-        elif isinstance(error, BackendError):
-            if entry and error.sqlstate != "57014":  # a tool that tires of a hold cancels it, and that is no failure
-                await runner.gates.ledger.failed(entry, error.sqlstate, str(error))
-            more = {code: text for code, text in error.fields.items() if code not in "SVCMP"}
-            if isinstance(error, ProbeError) and "P" in error.fields:  # any other position is in the proxy's own SQL
-                more["P"] = str(int(error.fields["P"]) + runner.offset)
-            if runner.errors.may_quote_secrets(entry.judged if entry else None, error.fields.get("t")):
-                more.pop("D", None)
-            fields = self._line.fields("ERROR", error.sqlstate, str(error), **more)
-        else:
+        await session.fail(error, call, end_transaction=isinstance(error, Refusal) and transaction is not begun_before)
+        if isinstance(error, StatementFailed):
             return
-        self._line.client.write(backend.ErrorResponse(fields).encode())
-
-    def _committed(self, had_transaction: bool) -> str:
-        if self._transactions.committed_in_unit:
-            said = _PARTLY_COMMITTED
+        if session.commits != self._commits:
+            committed = _PARTLY_COMMITTED
+        elif transaction or (call and call.plan.facts.control):
+            committed = "Nothing in this transaction was committed."
         else:
-            said = "Nothing in this transaction was committed." if had_transaction else "Nothing was committed."
-        return f"{said} End it with ROLLBACK." if self._link.status == FAILED else said
+            committed = "Nothing was committed."
+        self._replies.send_error(error, call, committed + " End it with ROLLBACK." * (self._backend.status == FAILED))

@@ -1,4 +1,4 @@
-"""A client and a backend that have both logged in: what the handshake hands to a Session."""
+"""A client and a backend that have both logged in: what the handshake hands to a Connection."""
 
 import asyncio
 from collections.abc import Awaitable, Callable

@@ -3,29 +3,24 @@
 import asyncio
 from collections.abc import AsyncIterator
 
-from pginterlock.connection import virtual
-from pginterlock.connection.line import Outgoing
-from pginterlock.connection.link import FAILED
-from pginterlock.connection.runner import Runner
-from pginterlock.connection.statements import EMPTY
+from pginterlock.connection import rewrite
+from pginterlock.connection.replies import ReplyRelay
+from pginterlock.connection.statements import EMPTY, Statements
 from pginterlock.gates import refusal
-from pginterlock.gates.judged import Judged
-from pginterlock.gates.transcript import Entry
+from pginterlock.gates.call import Call, CallFailed
+from pginterlock.gates.plan import Plan, bare
+from pginterlock.gates.refusal import Refusal
 from pginterlock.radius.backend import NO_VALUES, BackendError, Bound
 from pginterlock.sql.facts import Effect, Name, Statement
-from pginterlock.wire.frontend import FunctionCall, Query
+from pginterlock.upstream.payload import Payload
+from pginterlock.wire import frontend, peek
+from pginterlock.wire.framing import ProtocolError
+from pginterlock.wire.kinds import FAILED
 
 _FUNCTION_NAME = """
 SELECT pg_catalog.format('%s.%I', pronamespace::pg_catalog.regnamespace, proname)
 FROM pg_catalog.pg_proc WHERE oid OPERATOR(pg_catalog.=) $1::pg_catalog.oid
 """
-
-
-def bound_values(types: tuple[int, ...], formats: tuple[int, ...], values: tuple[bytes | None, ...]) -> Bound:
-    """One format stands for all the values, and none means text."""
-    if len(formats) != len(values):
-        formats = (formats[0] if formats else 0,) * len(values)
-    return Bound(types, formats, values)
 
 
 async def _paced(statements: list[Statement]) -> AsyncIterator[Statement]:
@@ -36,72 +31,109 @@ async def _paced(statements: list[Statement]) -> AsyncIterator[Statement]:
         yield statement
 
 
-async def query(runner: Runner, message: bytes, raw: bytes) -> None:
-    runner.names.statements.pop(b"", None)  # as any Query does, even one that does not parse
-    statements = await runner.statements.parse(raw) or [EMPTY]
-    if len(statements) > (limit := runner.guard.settings.limits.statements_per_query):
-        what = f"this query has {len(statements):,} statements, and the limit is {limit:,}"
-        raise refusal.over_limit(what, "limits.statements_per_query", "Send them in several calls, in one transaction.")
-    if len(statements) == 1 or all(statement.facts.effect is Effect.READ for statement in statements):
-        generation = runner.guard.memory.generation
-        judged = (
-            [await runner.statements.judge(statement) async for statement in _paced(statements)]
-            if statements[1:]
-            else [await runner.statements.judge(statements[0])]
-        )
-        plain = all(one.judgement.plain for one in judged)
-        if plain or len(judged) == 1:
-            if runner.line.link.status != FAILED:
-                runner.gates.text.remember(raw, judged, generation)
-            for other in judged[1:]:
-                runner.gates.ledger.count(other.judgement.verdict)
-            instead = virtual.substitute(statements[0])
-            outgoing = Outgoing([(Query(instead).encode() if instead else message, None)], simple=True)
-            await runner.run(judged[0], NO_VALUES, outgoing)
-            return
+class Simple:
+    """Each method returns the last call that it made, to which an error at the proxy's own COMMIT is laid."""
 
-    await _check_whole(runner, statements)
-    for statement in statements:
-        await runner.ready()
-        text = virtual.substitute(statement) or runner.line.environment.encode(statement.text)
-        last = statement is statements[-1]
-        outgoing = Outgoing([(Query(text).encode(), None)], simple=True, only=False, last=last, offset=statement.offset)
-        await runner.run(await runner.statements.judge(statement), NO_VALUES, outgoing)
+    def __init__(self, statements: Statements) -> None:
+        self._statements = statements
+        self._session = statements.session
+        self._functions: dict[int, str] = {}  # built-in ones' names
 
+    async def query(self, message: bytes) -> Call:
+        statements, raw = self._statements, peek.query_text(message)
+        if raw is None:
+            raise ProtocolError("a string has no terminator")
+        statements.prepared.pop(b"", None)  # as any Query does, even one that does not parse
+        if plans := self._session.text.plans.recall(raw):
+            text = bare(statements.decode(raw))
+        else:
+            parsed = await self._parse(message, raw)
+            planned = []
+            if len(parsed) == 1 or all(statement.facts.effect is Effect.READ for statement in parsed):
+                planned = [await statements.plan(statement) async for statement in _paced(parsed)]
+            plans = tuple(plan for plan, _ in planned)
+            if len(parsed) > 1 and not (plans and all(plan.plain for plan in plans)):
+                return await self._one_by_one(parsed)
+            statements.remember(raw, parsed, plans)
+            text = planned[0][1] if len(parsed) == 1 else statements.decode(raw)
+            if instead := rewrite.substitute(parsed[0]):
+                message = frontend.Query(instead).encode()
+        for other in plans[1:]:  # plain reads go as they came, in one Query
+            self._session.outcome.count(other.decision.verdict)
+        return await self._execute(plans[0], text, message)
 
-async def _check_whole(runner: Runner, statements: list[Statement]) -> None:
-    """Refuse now what is sure to be refused later, before an earlier part of the text has been committed."""
-    in_block = runner.transactions.current is not None and runner.transactions.current.explicit
-    can_ask = runner.line.link.status != FAILED and not runner.transactions.wraps
-    temporary: set[Name | None] = set()
-    async for statement in _paced(statements):
-        facts = statement.facts
-        judged = Judged(statement, runner.gates.text.assess(statement, None))
-        runner.in_hand = Entry(judged, NO_VALUES)
-        runner.gates.refuse_if_denied(judged)
-        temporary.update(change.relation for change in facts.alterations if change.temporary)
-        if facts.control and facts.control.action in ("begin", "commit", "rollback", "prepare_transaction"):
-            in_block = facts.control.action == "begin" or facts.control.chain
-        elif can_ask and not in_block and facts.effect in (Effect.WRITE, Effect.SCHEMA, Effect.CODE):
-            targets = {write.table for write in facts.writes} | {change.relation for change in facts.alterations}
-            if not targets or not targets <= temporary:
-                runner.require_transaction(await runner.gates.text.judge(statement))
-    runner.in_hand = None
+    async def _parse(self, message: bytes, raw: bytes) -> list[Statement]:
+        frontend.read(message)  # which refuses a zero byte in the text
+        parsed, limit = await self._statements.parse(raw) or [EMPTY], self._statements.limits.statements_per_query
+        if len(parsed) > limit:
+            what = f"this query has {len(parsed):,} statements, and the limit is {limit:,}"
+            raise refusal.over_limit(
+                what, "limits.statements_per_query", "Send them in several calls, in one transaction."
+            )
+        return parsed
 
+    async def _execute(
+        self,
+        plan: Plan,
+        text: str,
+        message: bytes,
+        bound: Bound = NO_VALUES,
+        offset: int | None = None,
+        last: bool = True,
+    ) -> Call:
+        """`offset` is given for a statement that shares its Query."""
+        relay = ReplyRelay(self._statements.replies, plan, offset or 0, last and not plan.control)
+        call = Call(plan, text, bound, Payload([(message, None)], relay, True), offset is None, offset or 0)
+        await self._statements.execute(call, relay)
+        return call
 
-async def function_call(runner: Runner, message: bytes, call: FunctionCall, known: dict[int, str]) -> None:
-    """Judged as the SELECT that would make the same call. `known` remembers built-in functions' names."""
-    statement = EMPTY
-    if runner.line.link.status != FAILED:
-        name = known.get(call.oid)
-        if name is None:
-            rows = await runner.line.ask(_FUNCTION_NAME, str(call.oid))
-            if not rows:
-                raise BackendError({"C": "42883", "M": f"function with OID {call.oid} does not exist"})
-            name = rows[0][0] or ""
-            if name.startswith("pg_catalog.") and len(known) < 64:
-                known[call.oid] = name
-        arguments = ", ".join(f"${number + 1}" for number in range(len(call.values)))
-        (statement,) = await runner.guard.memory.statements(f"SELECT {name}({arguments})")
-    bound = bound_values((), call.formats, call.values)
-    await runner.run(await runner.statements.judge(statement), bound, Outgoing([(message, None)], simple=True))
+    async def _one_by_one(self, parsed: list[Statement]) -> Call:
+        await self._check_whole(parsed)
+        for statement in parsed:
+            await self._session.ready()
+            raw = rewrite.substitute(statement) or self._statements.backend.settings.encode(statement.text)
+            plan, text = await self._statements.plan(statement)
+            message, last = frontend.Query(raw).encode(), statement is parsed[-1]
+            call = await self._execute(plan, text, message, offset=statement.offset, last=last)
+        return call
+
+    async def _check_whole(self, parsed: list[Statement]) -> None:
+        """Refuse now what is sure to be refused later, before an earlier part of the text has been committed."""
+        session = self._session
+        in_block = session.transaction is not None and session.transaction.explicit
+        can_ask = self._statements.backend.status != FAILED and not session.mode.wraps
+        temporary: set[Name | None] = set()
+        async for statement in _paced(parsed):
+            facts, call = statement.facts, Call(session.text.assess(statement), statement.text)
+            temporary.update(change.relation for change in facts.alterations if change.temporary)
+            try:
+                session.mode.screen(call.plan.decision)
+                if facts.control and facts.control.action in ("begin", "commit", "rollback", "prepare_transaction"):
+                    in_block = facts.control.action == "begin" or facts.control.chain
+                elif can_ask and not in_block and facts.effect in (Effect.WRITE, Effect.SCHEMA, Effect.CODE):
+                    targets = {write.table for write in facts.writes} | {one.relation for one in facts.alterations}
+                    if not targets or not targets <= temporary:
+                        call = Call(await session.plan(statement), statement.text)
+                        session.require_transaction(call)
+            except (Refusal, BackendError) as error:
+                raise CallFailed(error, call) from error
+
+    async def function_call(self, message: bytes) -> Call:
+        """Judged as the SELECT that would make the same call."""
+        call, statement = frontend.read(message), EMPTY
+        assert isinstance(call, frontend.FunctionCall)
+        if self._statements.backend.status != FAILED:
+            name = self._functions.get(call.oid) or await self._function_name(call.oid)
+            arguments = ", ".join(f"${number + 1}" for number in range(len(call.values)))
+            (statement,) = await self._statements.caches.statements(f"SELECT {name}({arguments})")
+        plan, text = await self._statements.plan(statement)
+        return await self._execute(plan, text, message, Bound.of((), call.formats, call.values))
+
+    async def _function_name(self, oid: int) -> str:
+        rows = await self._session.queries.ask(_FUNCTION_NAME, str(oid))
+        if not rows:
+            raise BackendError({"C": "42883", "M": f"function with OID {oid} does not exist"})
+        name = rows[0][0] or ""
+        if name.startswith("pg_catalog.") and len(self._functions) < 64:
+            self._functions[oid] = name
+        return name

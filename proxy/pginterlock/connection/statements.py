@@ -1,107 +1,147 @@
-"""From what a client sends, or names, to the judged statement that the backend would run."""
+"""From what a client sends, or names, to the Call that the session executes. Both protocols come through here."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
-from pginterlock.connection import virtual
-from pginterlock.connection.line import Line
-from pginterlock.connection.link import FAILED
-from pginterlock.connection.names import NAME_BYTES, Names, Parsed, Portal, tables_of
-from pginterlock.gates import refusal
-from pginterlock.gates.guard import Guard
-from pginterlock.gates.judged import Judged
-from pginterlock.gates.memory import KEY_SIZE
-from pginterlock.gates.path import Gates
-from pginterlock.radius.backend import BackendError
+from pginterlock.connection import rewrite
+from pginterlock.connection.prepared import Portal, Prepared, check_room
+from pginterlock.connection.replies import Replies, ReplyRelay
+from pginterlock.gates.call import Call, CallFailed
+from pginterlock.gates.plan import LARGE_TEXT, Plan, bare
+from pginterlock.gates.refusal import Refusal
+from pginterlock.gates.services import Services
+from pginterlock.gates.session import GuardedSession
+from pginterlock.gates.text import HOLDS_SETTING
+from pginterlock.radius.backend import BackendError, ProbeError
 from pginterlock.sql.facts import Effect, Facts, SqlError, Statement
-from pginterlock.sql.statements import inline_execute
+from pginterlock.sql.statements import inline_execute, prepared_body
+from pginterlock.upstream.backend import Backend
+from pginterlock.wire.kinds import FAILED
+from pginterlock.wire.peek import NAME_BYTES
 
 EMPTY = Statement("", 0, Facts("empty", Effect.READ))
+_NOT_PARSED = Statement("/* not parsed */", 0, Facts("unknown", Effect.MAINTENANCE, alone="may"))
 
 
 class Statements:
-    def __init__(self, line: Line, gates: Gates, guard: Guard, names: Names) -> None:
-        self._line = line
-        self._link = line.link
-        self._environment = line.environment
-        self._gates = gates
-        self._guard = guard
-        self._names = names
+    def __init__(
+        self, session: GuardedSession, backend: Backend, replies: Replies, services: Services, agent: str
+    ) -> None:
+        self.session = session
+        self.backend = backend
+        self.replies = replies
+        self.caches = services.caches
+        self.limits = services.settings.limits
+        self.prepared: dict[bytes, Prepared] = {}
+        # A portal that is not here is a cursor, or a known read: either has been judged already.
+        self.portals: dict[bytes, Portal] = {}
+        self._tickets = services.tickets
+        self._agent = agent
+
+    def decode(self, raw: bytes) -> str:
+        settings = self.backend.settings
+        try:
+            return raw.decode(settings.codec)
+        except UnicodeDecodeError as error:
+            reason = f"byte {error.start + 1} of the statement cannot be read in client_encoding"
+            advice = "Send it as UTF8, with client_encoding set to match."
+            raise Refusal("22021", f"{reason} {settings.client_encoding}", advice) from error
 
     async def parse(self, raw: bytes) -> list[Statement]:
         try:
-            text = self._environment.decode(raw)
-            return await self._guard.memory.statements(text)
-        except (SqlError, refusal.Refusal) as error:
-            if self._guard.settings.observe:
-                return [Statement("/* not parsed */", 0, Facts("unknown", Effect.MAINTENANCE, alone="may"))]
-            if isinstance(error, SqlError):
-                await self._gates.failed_to_parse(text, error.sqlstate)
-            raise
+            return await self.caches.statements(self.decode(raw))
+        except (SqlError, Refusal) as error:
+            try:
+                self.session.mode.refuse(error)
+            except SqlError:
+                raise await self._parse_error(self.decode(raw), error) from None
+            return [_NOT_PARSED]
 
-    async def statement_of(self, parsed: Parsed) -> Statement:
-        if parsed.statement is None:
-            parsed.statement = next(iter(await self._guard.memory.statements(parsed.raw.decode(parsed.codec))), EMPTY)
-        return parsed.statement
+    async def _parse_error(self, text: str, error: SqlError | Refusal) -> Exception:
+        """The parser gives no SQLSTATE, so the server is asked about any error that may not be one of syntax."""
+        found: SqlError | Refusal | ProbeError = error
+        if error.sqlstate == "42601" and not str(error).startswith("syntax error") and len(text) <= LARGE_TEXT:
+            fields = await self.session.queries.grammar_error(text)
+            found = error if fields["C"] == "42601" else ProbeError(fields)
+        await self.session.outcome.failed_to_parse(text, found.sqlstate)
+        return found
 
-    async def judge(self, statement: Statement) -> Judged:
-        """The text gate. SQL's EXECUTE is judged as the statement that it runs."""
-        facts = statement.facts
-        if self._link.status == FAILED and not facts.control:
-            return Judged(statement, self._gates.text.assess(statement, None))  # the backend will refuse it
-        if facts.prepared and facts.prepared.action == "execute":
-            return await self._judge_executed(statement, facts.prepared.name or "")
-        return await self._gates.text.judge(statement)
+    def remember(self, raw: bytes, statements: list[Statement], plans: Sequence[Plan]) -> None:
+        """So that `recall` finds these plans. A recalled statement's text is taken to be all of `raw`."""
+        if all(plan.plain for plan in plans) or (
+            plans[0].fits_any_literals and bare(self.decode(raw)) == statements[0].text.strip()
+        ):
+            self.session.text.remember(raw, plans)
 
-    def note_plan(self, parsed: Parsed, judged: Judged) -> None:
-        parsed.tables, parsed.known = tables_of(judged), self._gates.text.known
-        parsed.generation = self._guard.memory.generation
-
-    async def refresh_plan(self, parsed: Parsed, judged: Judged) -> None:
-        """Make sure that a statement prepared earlier will use the tables that it has just been judged by."""
-        text, tables = self._gates.text, tables_of(judged)
-        unchanged = parsed.known is text.known
-        if parsed.tables is None:
-            same = unchanged and parsed.generation == self._guard.memory.generation
-        else:
-            same = parsed.tables == tables and (unchanged or not text.has_own_names)
-        if tables and not same and self._link.status != FAILED:
-            await self._line.ask("DISCARD PLANS")
-        self.note_plan(parsed, judged)
-
-    async def _judge_executed(self, statement: Statement, name: str) -> Judged:
-        parsed = self._names.statements.get(name.encode()[:NAME_BYTES])
-        if parsed is None:
-            if self._guard.settings.observe:
-                return await self._gates.text.judge(statement)
-            raise BackendError({"C": "26000", "M": f'prepared statement "{name}" does not exist'})
-        prepare = parsed.prepare_text or f"PREPARE p AS {(await self.statement_of(parsed)).text}"
+    async def plan(self, statement: Statement) -> tuple[Plan, str]:
+        """With the text that was judged. For SQL's EXECUTE, that is the statement which it runs."""
+        executes = statement.facts.prepared
+        if not executes or executes.action != "execute" or self.backend.status == FAILED:
+            return await self.session.plan(statement), statement.text
+        name = executes.name or ""
+        prepared = self.prepared.get(name.encode()[:NAME_BYTES])
+        if prepared is None:
+            self.session.mode.refuse(BackendError({"C": "26000", "M": f'prepared statement "{name}" does not exist'}))
+            return await self.session.plan(statement), statement.text
+        prepare = prepared.prepare_text or f"PREPARE p AS {(await self.statement_of(prepared)).text}"
         try:
-            (inlined,) = await self._guard.memory.statements(inline_execute(statement.text, prepare))
+            (inlined,) = await self.caches.statements(inline_execute(statement.text, prepare))
         except SqlError as error:
-            raise refusal.Refusal("42601", f"cannot tell what EXECUTE {name} would do: {error}") from error
+            raise Refusal("42601", f"cannot tell what EXECUTE {name} would do: {error}") from error
         # Marked as an EXECUTE still, so that its text is never remembered as a plain read.
-        inlined = replace(inlined, facts=replace(inlined.facts, prepared=statement.facts.prepared))
-        judged = await self._gates.text.judge(inlined)
-        await self.refresh_plan(parsed, judged)
-        return judged
+        plan = await self.session.plan(replace(inlined, facts=replace(inlined.facts, prepared=executes)))
+        await self.replan(prepared, plan)
+        return plan, inlined.text
 
-    def check_room(self, names: dict[bytes, Parsed] | dict[bytes, Portal], what: str, size: int) -> None:
-        limits, advice = self._guard.settings.limits, "Close those that you no longer need."
-        if len(names) >= limits.prepared_statements:
-            raise refusal.over_limit(f"this connection has {len(names):,} {what}", "limits.prepared_statements", advice)
-        # Small ones are bounded well enough by their number.
-        if size > KEY_SIZE and size + sum(one.size for one in names.values()) > limits.statement_bytes:
-            raise refusal.over_limit(f"this connection's {what} are too large in all", "limits.statement_bytes", advice)
+    async def statement_of(self, prepared: Prepared) -> Statement:
+        statement = prepared.statement or next(iter(await self.caches.statements(prepared.text)), EMPTY)
+        prepared.parsed_as(statement)
+        return statement
 
-    def note_prepared(self, judged: Judged) -> None:
-        prepared, statements = judged.statement.facts.prepared, self._names.statements
-        assert prepared
-        name = (prepared.name or "").encode()[:NAME_BYTES]
-        if prepared.action == "prepare":
-            statements[name] = virtual.prepared_by_sql(judged.statement)
-            self.note_plan(statements[name], judged)
-        elif prepared.action == "deallocate" and name:
-            statements.pop(name, None)
-        elif prepared.action == "deallocate":
-            for named in [named for named in statements if named]:
-                del statements[named]
+    async def replan(self, prepared: Prepared, plan: Plan) -> None:
+        """Make sure that a statement prepared earlier will use the tables that it has just been judged by."""
+        text, transaction = self.session.text, self.session.transaction
+        # The session can make one name mean another table, with the same OIDs before and after, only by itself.
+        own_names = (transaction and transaction.own_catalog) or (text.last_scope and text.last_scope.temporary)
+        same = prepared.plan and prepared.plan.tables == plan.tables and (prepared.cache is text.plans or not own_names)
+        if plan.tables and not same and self.backend.status != FAILED:
+            await self.session.queries.ask("DISCARD PLANS")
+        prepared.planned(plan, text.plans)
+
+    async def execute(self, call: Call, relay: ReplyRelay, portal: Portal | None = None) -> None:
+        """`GuardedSession.execute`, with what only a client needs around it. `portal` is the call's own."""
+        plan, session = call.plan, self.session
+        if plan.fits_any_literals or self.backend.status == FAILED:  # none of the rest applies to these
+            await session.execute(call)
+            return
+        facts = plan.facts
+        try:
+            session.mode.screen(plan.decision)
+            if facts.kind in ("fetch", "move", "do") and any(
+                p.guarded for p in self.portals.values() if p is not portal
+            ):
+                reason = "FETCH, MOVE and DO could read a portal that is still to be judged or masked"
+                session.mode.refuse(Refusal("55006", reason, "Execute that portal to its end, or close it, first."))
+            if facts.prepared and facts.prepared.action == "prepare":
+                check_room(self.prepared, "prepared statements", len(call.text), self.limits)
+            if facts.shows == HOLDS_SETTING:
+                await rewrite.load_holds(session.queries, self._tickets, self._agent)
+        except (Refusal, BackendError) as error:
+            raise CallFailed(error, call) from error
+        relay.rewrite_rows(rewrite.rewriter(plan, session))
+        try:
+            await session.execute(call)
+        finally:
+            if facts.prepared and relay.tag:
+                self._note_prepared(call)
+
+    def _note_prepared(self, call: Call) -> None:
+        change = call.plan.facts.prepared
+        assert change
+        name = (change.name or "").encode()[:NAME_BYTES]
+        if change.action == "prepare":  # the protocol can bind it too
+            self.prepared[name] = Prepared(prepared_body(call.text)[0], prepare_text=call.text)
+            self.prepared[name].planned(call.plan, self.session.text.plans)
+        elif change.action == "deallocate":
+            for gone in [name] if name else [named for named in self.prepared if named]:
+                self.prepared.pop(gone, None)

@@ -22,7 +22,7 @@ from pginterlock.store.record_entries import Search
 from pginterlock.web.pages import browser
 from pginterlock.web.pages.render import page, templates
 from pginterlock.web.pages.tickets import shown
-from pginterlock.web.services import Services
+from pginterlock.web.services import WebServices
 
 GATES = ("text", "estimate", "measure")
 SHOWN_ROWS = 8
@@ -54,7 +54,7 @@ class Run:
 class Playground:
     """One run at a time, as there is one shop. Nothing here is scripted but the SQL."""
 
-    def __init__(self, services: Services, agent: str, agent_dsn: str, direct_dsn: str) -> None:
+    def __init__(self, services: WebServices, agent: str, agent_dsn: str, direct_dsn: str) -> None:
         self.services = services
         self.run: Run | None = None
         self.turn = asyncio.Lock()

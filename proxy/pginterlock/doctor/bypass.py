@@ -5,11 +5,11 @@ from contextlib import suppress
 
 import psycopg
 
-from pginterlock.connection.handshake import dsn
 from pginterlock.doctor.connections import Connection, LoginFailed, Options, connect, one
 from pginterlock.doctor.findings import Failed, Unchecked, listed
 from pginterlock.doctor.given import Session
 from pginterlock.scan.detect import HOSTED_SUPERUSERS
+from pginterlock.upstream import dsn
 
 _ADDRESS = ("host", "hostaddr", "port", "sslmode", "sslrootcert", "sslcrl", "sslnegotiation", "connect_timeout")
 # The operator's own password file, certificate and Kerberos ticket are not the agent's.

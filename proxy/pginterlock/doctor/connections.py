@@ -4,10 +4,10 @@ from typing import Any
 
 import psycopg
 
-from pginterlock.connection.handshake import dsn
 from pginterlock.conninfo import parse_dsn
 from pginterlock.doctor.findings import Unchecked
 from pginterlock.scan import detect
+from pginterlock.upstream import dsn
 
 Connection = psycopg.Connection[tuple[Any, ...]]
 Options = dict[str, Any]

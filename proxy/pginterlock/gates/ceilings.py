@@ -1,13 +1,17 @@
-"""What an approved statement really changed, set against what its approver saw."""
+"""What a statement is about to change, or did change, set against what its approver saw."""
 
-from pginterlock.gates.transaction import Transaction
+from collections.abc import Sequence
+
 from pginterlock.holds.ticket import Ticket
 from pginterlock.policy.verdict import Action, Match
-from pginterlock.radius.measure import Key, Leaf, Measurement
+from pginterlock.radius.evidence import RowCount
+from pginterlock.radius.measure import OPERATIONS, Key, Leaf, Measurement
+
+WHOLE_TABLE_SLACK = 1.1
 
 
-def cover(transaction: Transaction, ticket: Ticket, before: dict[Leaf, int], after: Measurement) -> None:
-    """Changes within the ticket's ceilings are covered. Past one, COMMIT must ask again.
+def cover(ticket: Ticket, before: dict[Leaf, int], after: Measurement) -> tuple[dict[Leaf, int], list[Match]]:
+    """The changes that are within the ticket's ceilings, and a match for each ceiling that was passed.
 
     Changes that the ticket does not mention, such as a trigger's, are left to the rules like any others. What is
     covered is kept by partition: once it is rolled back, it must not pay for rows in another.
@@ -29,16 +33,18 @@ def cover(transaction: Transaction, ticket: Ticket, before: dict[Leaf, int], aft
             if moved and moved + changed.get((table, "update"), 0) <= ceiling:
                 ceilings[table, "delete"] = ceilings[table, "insert"] = moved
 
+    covered: dict[Leaf, int] = {}
+    overruns = []
     for key in changed.keys() & ceilings.keys():
         if changed[key] <= ceilings[key]:
-            for leaf, rows in leaves[key].items():
-                transaction.covered[leaf] = transaction.covered.get(leaf, 0) + rows
+            covered |= leaves[key]
             continue
         allowed = f"Ticket {ticket.id} allowed {ceilings[key]:,} rows in {key[0]}"
         message = f"{allowed}, and the statement changed {changed[key]:,}."
         # Whoever had to approve the smaller change has to approve the larger one.
         strictest = max(ticket.matches, key=lambda match: (match.approvers, match.group is not None))
-        transaction.overruns.append(Match("over-approval", Action.HOLD, message, strictest.group, strictest.approvers))
+        overruns.append(Match("over-approval", Action.HOLD, message, strictest.group, strictest.approvers))
+    return covered, overruns
 
 
 def beyond(match: Match, tickets: list[Ticket]) -> bool:
@@ -49,3 +55,22 @@ def beyond(match: Match, tickets: list[Ticket]) -> bool:
     return (match.group, match.approvers) != (None, 1) and not any(
         match.group in (None, met.group) and met.approvers >= match.approvers for met in asked
     )
+
+
+def outgrown(ticket: Ticket, matches: Sequence[Match], counts: Sequence[RowCount]) -> bool:
+    """Whether there is now more to approve than the approver saw."""
+    if any(beyond(match, [ticket]) for match in matches):
+        return True
+    ceilings = {(count.table, count.operation): count for count in ticket.counts}
+    return any(_grown(count, ceilings.get((count.table, count.operation))) for count in counts)
+
+
+def _grown(count: RowCount, seen: RowCount | None) -> bool:
+    if count.operation in OPERATIONS:
+        if count.basis == "estimated" or count.rows == 0 or (seen and seen.basis == "estimated"):
+            return False  # Measure has the last word on these
+        return seen is None or (seen.rows is not None and (count.rows is None or count.rows > seen.rows))
+    if seen is None or seen.rows is None or count.operation == "rewrite":  # which loses nothing
+        return seen is None
+    # Measure never counts a whole table. One that is in use is still the table that was approved, up to a point.
+    return count.rows is None or count.rows > seen.rows * WHOLE_TABLE_SLACK

@@ -21,7 +21,7 @@ _PAST = {
 
 
 class Refusal(Exception):
-    """The connection completes the message, because only it knows what was committed."""
+    """The proxy's own error. The connection completes its message, because only it knows what was committed."""
 
     def __init__(
         self,
@@ -101,14 +101,14 @@ def held_reason(ticket: str, matches: Sequence[Match], reach: str) -> str:
     return f"held for approval as ticket {ticket} ({_rules(matches)}): {reach}{_reasons(matches)}"
 
 
-def held(ticket: str, matches: Sequence[Match], reach: str, *, unit: str, give_way: bool) -> Refusal:
+def held(ticket: str, matches: Sequence[Match], reach: str, *, resend: str, give_way: bool) -> Refusal:
     reason = held_reason(ticket, matches, reach)
     if give_way:
         reason += " It stopped waiting because another connection needed one of its locks."
     return Refusal(
         HELD,
         reason,
-        f"Tell your user, then send the same {unit} again, unchanged. Do not split or reword it.",
+        f"Tell your user, then send the same {resend} again, unchanged. Do not split or reword it.",
         rules=[match.rule for match in matches],
         ticket=ticket,
         give_way=give_way,
@@ -153,6 +153,10 @@ def unavailable(cause: str) -> Refusal:
         f"writes that need the proxy's own state are stopped: {cause}",
         "Tell your user, and send it again once the operator has fixed that. Reads still work.",
     )
+
+
+def store_failing(error: Exception) -> Refusal:
+    return unavailable(f"its store is failing ({error})")
 
 
 def over_limit(what: str, setting: str, advice: str, sqlstate: str = "54000") -> Refusal:

@@ -1,4 +1,4 @@
-"""What the operator decides about an agent, and about all of them."""
+"""Who a session belongs to, and what the operator has decided about that agent and about all of them."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -29,3 +29,12 @@ class Settings:
     trace: bool = False
     system_identifier: str | None = None  # refuse any other cluster
     limits: Limits = Limits()
+
+
+@dataclass(frozen=True, slots=True)
+class Principal:
+    """Who is writing, and where."""
+
+    agent: str
+    cluster: str  # the server's system_identifier
+    database: str

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from pginterlock.sql.boolean import boolean
 from pginterlock.sql.catalog import Catalog
 from pginterlock.sql.facts import Effect, Facts, Name, Setting
+from pginterlock.sql.setting_values import boolean
 
 _LASTING = re.compile(
     r"""setval | pg_(terminate|cancel)_backend | pg_(reload_conf|rotate_logfile|promote|switch_wal|create_restore_point)

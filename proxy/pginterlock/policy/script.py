@@ -1,7 +1,7 @@
 """Judges a script without running it, following what each statement changes for those after it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -117,14 +117,15 @@ class Script:
         statement: Statement,
         subject: Subject,
         changes: Sequence[Change] = (),
-        cost: float | None = None,
+        verdict: Verdict | None = None,
         catalog: Catalog | None = None,
     ) -> Finding:
-        """All three gates, with `changes` standing for what the statement would be found to have done."""
-        verdict = self._policy.judge_text(self._agent, self._database, subject)
-        if subject.kind == "prepare" and verdict.action is not Action.DENY:
-            verdict = ALLOW  # it is judged when it is executed
-        verdict |= judge_changes(self._policy, self._agent, self._database, subject, changes, cost)
+        """All three gates, with `changes` standing for what the statement would be found to have done.
+
+        `verdict` is that of the first two, where they have had a database to ask.
+        """
+        about = (self._policy, self._agent, self._database, subject)
+        verdict = verdict or judge_statement(*about) | judge_changes(*about, changes)
         if changes and not verdict.stops:
             verdict |= self._measure(changes)
         # A script's statements come in order, so lines are counted once.
@@ -206,12 +207,18 @@ def _runs_code(subject: Subject, catalog: Catalog | None) -> bool:
     return any(not name.startswith("*.") or not subject.tables for name in own)
 
 
+def judge_statement(policy: Policy, agent: str, database: str, subject: Subject) -> Verdict:
+    """The text gate. A PREPARE can only be denied: the rest is judged when it is executed, with its values."""
+    verdict = policy.judge_text(agent, database, subject)
+    return ALLOW if subject.kind == "prepare" and verdict.action is not Action.DENY else verdict
+
+
 def judge_changes(
     policy: Policy,
     agent: str,
     database: str,
     subject: Subject,
-    changes: Sequence[Change],
+    changes: Iterable[tuple[str, str, int | None]],
     cost: float | None = None,
     widened: bool = False,
 ) -> Verdict:

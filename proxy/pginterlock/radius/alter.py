@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 import orjson
 
-from pginterlock.radius.backend import Backend, ProbeError
+from pginterlock.radius.backend import ProbeError, Queries
 from pginterlock.radius.prober import Prober
 from pginterlock.radius.quoting import literal, qualify
 from pginterlock.sql.catalog import Catalog, Relation
@@ -49,7 +49,7 @@ class _Type(NamedTuple):
     volatile_default: bool
 
 
-async def settle(backend: Backend, facts: Facts, catalog: Catalog, *, timeout: float) -> Facts:
+async def resolve_harms(backend: Queries, facts: Facts, catalog: Catalog, *, timeout: float) -> Facts:
     if not facts.alterations:
         return facts
     prober = Prober(backend, timeout)

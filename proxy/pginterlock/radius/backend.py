@@ -1,4 +1,4 @@
-"""All that the gates may do with a backend."""
+"""What can be asked of a backend, and the forms of its answers."""
 
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
@@ -12,6 +12,13 @@ class Bound(NamedTuple):
     types: tuple[int, ...] = ()  # OIDs; 0 or missing where the client left the type to Postgres
     formats: tuple[int, ...] = ()  # one per value: 0 text, 1 binary
     values: tuple[bytes | None, ...] = ()
+
+    @staticmethod
+    def of(types: tuple[int, ...], formats: tuple[int, ...], values: tuple[bytes | None, ...]) -> "Bound":
+        """From a message, where one format stands for all the values, and none means text."""
+        if len(formats) != len(values):
+            formats = (formats[0] if formats else 0,) * len(values)
+        return Bound(types, formats, values)
 
 
 NO_VALUES = Bound()
@@ -39,7 +46,11 @@ class ProbeError(BackendError):
     """A probe failed and was rolled back. The client's transaction is as it was."""
 
 
-class Backend(Protocol):
+class Queries(Protocol):
+    @property
+    def codec(self) -> str:
+        """Python's name for the session's encoding."""
+
     async def ask(self, sql: str, *arguments: str | None) -> list[Row]:
         """Run the proxy's own SQL. A BackendError has aborted the client's transaction."""
 

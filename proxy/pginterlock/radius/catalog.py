@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from pginterlock.radius import catalog_sql
-from pginterlock.radius.backend import Backend
+from pginterlock.radius.backend import Queries
 from pginterlock.radius.document import ask_document
 from pginterlock.radius.quoting import array
 from pginterlock.sql.catalog import Catalog, Column, ForeignKey, Function, Relation
@@ -31,7 +31,7 @@ class ComparedKey(ForeignKey):
 
 
 async def look_up(
-    backend: Backend, tables: Sequence[Name], functions: Sequence[Name], *, oids: Collection[int] = ()
+    backend: Queries, tables: Sequence[Name], functions: Sequence[Name], *, oids: Collection[int] = ()
 ) -> Catalog:
     if not (tables or functions or oids):
         return Catalog()
@@ -72,7 +72,7 @@ def _name(record: _Record) -> Name:
 class _Found:
     """The backend's answers so far, by OID."""
 
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: Queries) -> None:
         self.backend = backend
         self.asked: set[int] = set()
         self.records: dict[int, _Record] = {}

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from pginterlock.radius import catalog_sql
-from pginterlock.radius.backend import Backend, Bound, ProbeError
+from pginterlock.radius.backend import Bound, ProbeError, Queries
 from pginterlock.radius.cascade import Change, reported_name, steps
 from pginterlock.radius.document import ask_document
 from pginterlock.radius.estimate import Estimate, merged
@@ -33,7 +33,7 @@ _COUNT_BY_TABLE = qualify("""
 
 
 async def confirm(
-    backend: Backend, statement: Statement, bound: Bound, catalog: Catalog, estimate: Estimate, *, timeout: float
+    backend: Queries, statement: Statement, bound: Bound, catalog: Catalog, estimate: Estimate, *, timeout: float
 ) -> list[RowCount]:
     prober, facts = Prober(backend, timeout), statement.facts
     counts = await whole_tables(prober, facts, catalog)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from pginterlock.radius.backend import Backend, Bound
+from pginterlock.radius.backend import Bound, Queries
 from pginterlock.radius.evidence import Evidence, RowCount
 from pginterlock.radius.locks import locks
 from pginterlock.radius.premises import premises
@@ -15,7 +15,7 @@ from pginterlock.sql.facts import Statement
 
 
 async def gather(
-    backend: Backend,
+    backend: Queries,
     statement: Statement,
     bound: Bound,
     catalog: Catalog,
@@ -35,7 +35,7 @@ async def gather(
     )
 
 
-async def with_totals(backend: Backend, counts: Sequence[RowCount], *, timeout: float) -> list[RowCount]:
+async def with_totals(backend: Queries, counts: Sequence[RowCount], *, timeout: float) -> list[RowCount]:
     """For changes already made. Pass all of a table's counts: its earlier size is worked out from them."""
     growth: dict[str, int | None] = {}
     for count in counts:

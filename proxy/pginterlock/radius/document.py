@@ -5,7 +5,7 @@ from typing import Any
 
 import orjson
 
-from pginterlock.radius.backend import Backend
+from pginterlock.radius.backend import Queries
 from pginterlock.radius.quoting import qualify
 
 
@@ -17,7 +17,7 @@ def document_sql(expression: str) -> str:
     """)
 
 
-async def ask_document(backend: Backend, sql: str, *arguments: str | None) -> Any:
+async def ask_document(backend: Queries, sql: str, *arguments: str | None) -> Any:
     """The parsed answer; an aggregate over no rows is an empty list."""
     [(encoded,)] = await backend.ask(sql, *arguments)
     return orjson.loads(base64.b64decode(encoded).decode(errors="replace")) if encoded else []

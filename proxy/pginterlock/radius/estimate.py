@@ -8,7 +8,7 @@ from typing import Any
 
 import orjson
 
-from pginterlock.radius.backend import Backend, Bound, ProbeError
+from pginterlock.radius.backend import Bound, ProbeError, Queries
 from pginterlock.radius.cascade import Change, consequences, steps
 from pginterlock.radius.catalog import look_up
 from pginterlock.radius.evidence import RowCount
@@ -65,7 +65,9 @@ def merged(counts: Iterable[RowCount]) -> list[RowCount]:
     return list(sums.values())
 
 
-async def plan(backend: Backend, statement: Statement, bound: Bound, catalog: Catalog, *, timeout: float) -> Estimate:
+async def explain(
+    backend: Queries, statement: Statement, bound: Bound, catalog: Catalog, *, timeout: float
+) -> Estimate:
     inner = probes.plannable(statement.text) if statement.facts.plannable else None
     if inner is None:
         return Estimate()

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from pginterlock.radius.backend import Backend, Row
+from pginterlock.radius.backend import Queries, Row
 from pginterlock.radius.evidence import RowCount
 from pginterlock.radius.quoting import array
 from pginterlock.radius.schema import CATALOG_OIDS, Counters
@@ -125,11 +125,16 @@ def _counters(text: str | None) -> Counters:
     return {oid: (inserted, updated, deleted) for oid, inserted, updated, deleted in rows}
 
 
+def changes_in(counts: Iterable[RowCount]) -> list[tuple[str, str, int | None]]:
+    """The table, operation and rows of each count that Measure could confirm, which leaves out whole tables."""
+    return [(count.table, count.operation, count.rows) for count in counts if count.operation in OPERATIONS]
+
+
 def measured(totals: dict[Key, int]) -> tuple[RowCount, ...]:
     return tuple(RowCount(*key, rows, "measured") for key, rows in totals.items())
 
 
-async def read(backend: Backend, changes: Row, known: Tables | None = None) -> tuple[Measurement, Tables]:
+async def read(backend: Queries, changes: Row, known: Tables | None = None) -> tuple[Measurement, Tables]:
     """From the answer to CHANGES. Also returns what it learned of tables, if other transactions may rely on that."""
     locked = {oid: rows for oid, rows in _counters(changes[0]).items() if oid >= _FIRST_USER_OID}
     catalogs = _counters(changes[1])
@@ -151,11 +156,11 @@ async def read(backend: Backend, changes: Row, known: Tables | None = None) -> t
     return Measurement(changed, catalogs, blind=changes[2] != "on"), learned
 
 
-async def measure(backend: Backend) -> Measurement:
+async def measure(backend: Queries) -> Measurement:
     return (await read(backend, (await backend.ask(CHANGES))[0]))[0]
 
 
-async def baseline(backend: Backend, tables: Iterable[int]) -> dict[Leaf, int]:
+async def baseline(backend: Queries, tables: Iterable[int]) -> dict[Leaf, int]:
     """The counters before a statement that is about to write to these tables."""
     (locked, *_), (named,) = (await backend.ask(CHANGES))[0], (await backend.ask(_COUNTERS_OF, array(tables)))[0]
     return _leaves(_counters(locked) | _counters(named))

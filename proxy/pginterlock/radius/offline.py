@@ -1,4 +1,4 @@
-"""A Backend over a psycopg connection, for commands that judge statements without a proxy."""
+"""A Queries over a psycopg connection, for commands that judge statements without a proxy."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
@@ -9,15 +9,19 @@ import psycopg
 from psycopg import pq
 from psycopg.pq.abc import PGresult
 
-from pginterlock.radius.backend import NO_VALUES, Answer, Backend, BackendError, Bound, ProbeError, Row
+from pginterlock.radius.backend import NO_VALUES, Answer, BackendError, Bound, ProbeError, Queries, Row
 
 
-class DirectBackend(Backend):
+class DirectBackend(Queries):
     """Goes through libpq, which takes parameters as a client sent them. Opens no transaction that outlasts a call."""
 
     def __init__(self, connection: psycopg.AsyncConnection[Any]) -> None:
         self._connection = connection
         self._libpq = connection.pgconn
+
+    @property
+    def codec(self) -> str:
+        return self._connection.info.encoding
 
     async def ask(self, sql: str, *arguments: str | None) -> list[Row]:
         values = [None if argument is None else self._encode(argument) for argument in arguments]
@@ -103,7 +107,7 @@ class DirectBackend(Backend):
         )
 
     def _encode(self, text: str) -> bytes:
-        return text.encode(self._connection.info.encoding, "replace")
+        return text.encode(self.codec, "replace")
 
     def _decode(self, data: bytes | None) -> str | None:
-        return None if data is None else bytes(data).decode(self._connection.info.encoding, "replace")
+        return None if data is None else bytes(data).decode(self.codec, "replace")

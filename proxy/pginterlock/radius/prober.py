@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterable
 
-from pginterlock.radius.backend import NO_VALUES, Backend, Bound, ProbeError, Row
+from pginterlock.radius.backend import NO_VALUES, Bound, ProbeError, Queries, Row
 from pginterlock.sql.catalog import Catalog
 from pginterlock.sql.facts import Facts, Name, Statement
 
@@ -12,7 +12,7 @@ _SHORTEST = 0.005  # seconds; a probe with less would only time out
 
 
 class Prober:
-    def __init__(self, backend: Backend, timeout: float) -> None:
+    def __init__(self, backend: Queries, timeout: float) -> None:
         self.backend = backend
         self._deadline = time.monotonic() + timeout
 

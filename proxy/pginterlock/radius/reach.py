@@ -7,7 +7,7 @@ NULL is updated twice, so each updating key counts by itself.
 from collections.abc import Mapping
 
 from pginterlock.radius import catalog_sql
-from pginterlock.radius.backend import Backend, Row
+from pginterlock.radius.backend import Queries, Row
 from pginterlock.radius.cascade import Change, consequences
 from pginterlock.radius.catalog import FIRST_USER_OID, ComparedKey
 from pginterlock.radius.document import ask_document
@@ -57,7 +57,7 @@ def seed(target: Target, named: Relation, change: Change, catalog: Catalog) -> s
     return " UNION ".join(queries)
 
 
-async def operator_schemas(backend: Backend, steps: _Steps) -> dict[int, str]:
+async def operator_schemas(backend: Queries, steps: _Steps) -> dict[int, str]:
     keys = [key for _, key, _ in steps if isinstance(key, ComparedKey)]
     custom = {operator for key in keys for operator in key.operators if operator >= FIRST_USER_OID}
     found = await ask_document(backend, catalog_sql.OPERATOR_SCHEMAS, array(custom)) if custom else []

@@ -8,7 +8,7 @@ never blamed on the second, nor the other way round.
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from pginterlock.radius.backend import Backend
+from pginterlock.radius.backend import Queries
 from pginterlock.radius.evidence import RowCount
 
 Counters = dict[int, tuple[int, int, int]]  # rows inserted, updated and deleted, by the catalog's OID
@@ -174,12 +174,12 @@ _NOTES = {
 }
 
 
-async def _counters(backend: Backend) -> Counters:
+async def _counters(backend: Queries) -> Counters:
     rows = [[int(value or 0) for value in row] for row in await backend.ask(_CATALOG_COUNTERS)]
     return {row[0]: (row[1], row[2], row[3]) for row in rows}
 
 
-async def new_tables(backend: Backend) -> frozenset[int]:
+async def new_tables(backend: Queries) -> frozenset[int]:
     """The tables that the open transaction made."""
     return frozenset(int(oid or 0) for (oid,) in await backend.ask(_NEW_TABLES))
 
@@ -199,22 +199,18 @@ class SchemaWatch:
     def changed(self) -> bool:
         return bool(self._counters)
 
-    @property
-    def expects_code(self) -> bool:
-        return self._horizon is not None
-
-    async def expect_code(self, backend: Backend) -> None:
+    async def expect_code(self, backend: Queries) -> None:
         """Note what exists now, so that a scratch table which the code makes and drops is not taken for a loss."""
         if self._horizon is None:
             (self._horizon,) = await backend.ask(_HORIZON)
 
-    async def turn(self, backend: Backend, *, judged: bool) -> None:
-        """Call before each statement."""
+    async def before_statement(self, backend: Queries, *, judged: bool) -> None:
+        """`judged`: it is DDL that Text has judged."""
         if judged != self.judged:
             await self.read(backend, await _counters(backend))
             self.judged = judged
 
-    async def read(self, backend: Backend, counters: Counters) -> None:
+    async def read(self, backend: Queries, counters: Counters) -> None:
         changed = {catalog for catalog, counts in counters.items() if counts != self._counters.get(catalog)}
         if changed & _ABOUT_TABLES.keys():
             await self._trace(backend)
@@ -228,18 +224,18 @@ class SchemaWatch:
     def report(self, table: str, operation: str, note: str | None = None) -> None:
         self.hidden[table, operation] = RowCount(table, operation, None, "measured", note=note or _NOTES[operation])
 
-    async def created(self, backend: Backend) -> frozenset[int]:
+    async def created(self, backend: Queries) -> frozenset[int]:
         """Call after `read`."""
         return await new_tables(backend) if self._counters.get(_PG_CLASS, (0,))[0] else frozenset()
 
-    async def excuse(self, backend: Backend, operation: str, tables: Collection[str]) -> None:
+    async def attribute(self, backend: Queries, operation: str, tables: Collection[str]) -> None:
         """The statement that has just run was judged to do this to these tables, though its triggers were not."""
         before = set(self.hidden)
         await self.read(backend, await _counters(backend))
         for key in {(table, done) for table in tables for done in (operation, "alter")} - before:
             self.hidden.pop(key, None)
 
-    async def _trace(self, backend: Backend) -> None:
+    async def _trace(self, backend: Queries) -> None:
         rows = await backend.ask(_TOUCHED, *(self._horizon or _NO_HORIZON))
         fresh = [row for row in rows if (row[1], row[3]) not in self._seen]
         self._seen.update((row[1], row[3]) for row in fresh)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
-from pginterlock.radius.backend import Backend, ProbeError
+from pginterlock.radius.backend import ProbeError, Queries
 from pginterlock.radius.catalog import look_up
 from pginterlock.radius.prober import Prober
 from pginterlock.radius.quoting import qualify, quoted
@@ -41,7 +41,7 @@ async def total(prober: Prober, relation: Relation) -> Total:
     return Total(relation.rows, "estimated")
 
 
-async def by_reported_name(backend: Backend, tables: Iterable[str]) -> dict[str, Relation]:
+async def by_reported_name(backend: Queries, tables: Iterable[str]) -> dict[str, Relation]:
     """Counts name a table as `schema.name`, unquoted. Either part may hold a dot, so each split is tried."""
     names = [
         Name(table[:index], table[index + 1 :])

@@ -1,7 +1,7 @@
 """Statements that act on every row of a table: TRUNCATE, DROP and rewrites."""
 
 from pginterlock.radius import catalog_sql
-from pginterlock.radius.backend import Backend
+from pginterlock.radius.backend import Queries
 from pginterlock.radius.cascade import reported_name
 from pginterlock.radius.catalog import look_up
 from pginterlock.radius.document import ask_document
@@ -25,7 +25,7 @@ async def whole_tables(prober: Prober, facts: Facts, catalog: Catalog) -> list[R
     return merged(counts)
 
 
-async def affected_tables(backend: Backend, facts: Facts, catalog: Catalog) -> list[tuple[Relation, str]]:
+async def affected_tables(backend: Queries, facts: Facts, catalog: Catalog) -> list[tuple[Relation, str]]:
     """Each table that is emptied, dropped, rewritten or loses a column, with that operation."""
     oids: dict[str, set[int]] = {}
     for alteration in facts.alterations:
@@ -58,7 +58,7 @@ def _operation(alteration: Alteration) -> str | None:
     return "rewrite" if alteration.harm == "rewrites" else None
 
 
-async def _altered(backend: Backend, alteration: Alteration, catalog: Catalog) -> set[int]:
+async def _altered(backend: Queries, alteration: Alteration, catalog: Catalog) -> set[int]:
     if alteration.object == "schema" and alteration.cascade and alteration.name:
         return set(map(int, await ask_document(backend, catalog_sql.SCHEMA_TABLES, array([alteration.name]))))
     relation = catalog.named.get(alteration.relation) if alteration.relation else None
@@ -67,14 +67,14 @@ async def _altered(backend: Backend, alteration: Alteration, catalog: Catalog) -
     return {relation.oid}
 
 
-async def _with_children(backend: Backend, oids: set[int]) -> set[int]:
+async def _with_children(backend: Queries, oids: set[int]) -> set[int]:
     """These tables and those that inherit from them. A partition is left to the table above it, if that is here."""
     family = await ask_document(backend, catalog_sql.FAMILY, array(oids))
     below = [member for member in family if not member["above"] and member["oid"] != member["origin"]]
     return (oids | {int(member["oid"]) for member in below}) - {int(each["oid"]) for each in below if each["partition"]}
 
 
-async def _with_referrers(backend: Backend, oids: set[int]) -> set[int]:
+async def _with_referrers(backend: Queries, oids: set[int]) -> set[int]:
     """TRUNCATE ... CASCADE follows every foreign key, whatever its ON DELETE says."""
     reached, new = set(oids), oids
     while new:

@@ -12,8 +12,8 @@ import uvicorn
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from pginterlock.connection.handshake.access import Access
-from pginterlock.connection.handshake.channel import is_local, opens_with_tls
 from pginterlock.server.listener import Acceptor, peer_address
+from pginterlock.upstream.channel import is_local, opens_with_tls
 
 MOST_CONNECTIONS = 1000
 OPENING_SECONDS = 10

@@ -8,18 +8,18 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
+from pginterlock.connection.connection import Connection
 from pginterlock.connection.handshake import opening
 from pginterlock.connection.handshake.access import Access
-from pginterlock.connection.handshake.channel import Channel, Closed, is_local
 from pginterlock.connection.handshake.handshake import Handshake
 from pginterlock.connection.handshake.refusal import Refusal, refuse
 from pginterlock.connection.login import Login
-from pginterlock.connection.session import Session
-from pginterlock.gates.guard import Guard
+from pginterlock.gates.services import Services
 from pginterlock.server.listener import peer_address
 from pginterlock.server.loaded_config import LoadedConfig
 from pginterlock.server.metrics import Metrics
 from pginterlock.server.peers import Peers
+from pginterlock.upstream.channel import Channel, Closed, is_local
 from pginterlock.wire.framing import ProtocolError
 from pginterlock.wire.startup import CancelRequest
 
@@ -39,14 +39,14 @@ class Clients:
     def __init__(
         self,
         loaded: LoadedConfig,
-        guard: Guard,
+        services: Services,
         metrics: Metrics,
         peers: Peers,
         elsewhere: Callable[[str], Awaitable[None]],
     ) -> None:
         self._access, self._config = loaded.access, loaded.config
-        self._guard, self._metrics, self._peers, self._elsewhere = guard, metrics, peers, elsewhere
-        self._sessions: dict[str, tuple[Session, Login, Access]] = {}
+        self._services, self._metrics, self._peers, self._elsewhere = services, metrics, peers, elsewhere
+        self._sessions: dict[str, tuple[Connection, Login, Access]] = {}
         self._logins: dict[asyncio.Task[None], None] = {}  # oldest first
         self._tasks: set[asyncio.Task[None]] = set()
         self._draining = False
@@ -148,7 +148,7 @@ class Clients:
                 client.close()
 
     async def _run(self, login: Login, granted: Access, key: str, address: str) -> None:
-        session = Session(login, self._guard)
+        session = Connection(login, self._services)
         self._sessions[key] = session, login, granted
         log.debug("logged in", extra={"agent": login.agent.name, "database": login.database, "address": address})
         if not self._is_welcome(login, granted):  # a reload or SIGTERM came during its login

@@ -6,8 +6,8 @@ import logging
 import socket
 from collections.abc import Callable, Iterator
 
-from pginterlock.connection.handshake.channel import keep_alive
 from pginterlock.server.config import Address
+from pginterlock.upstream.channel import keep_alive
 
 log = logging.getLogger(__name__)
 

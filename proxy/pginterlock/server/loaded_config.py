@@ -9,9 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from pginterlock.connection.handshake import dsn
 from pginterlock.connection.handshake.access import Access, Account, salt
-from pginterlock.connection.handshake.channel import is_local
 from pginterlock.connection.handshake.opening import Certificate
 from pginterlock.connection.handshake.parameters import Request, backend_settings
 from pginterlock.connection.handshake.refusal import Refusal
@@ -21,6 +19,8 @@ from pginterlock.policy.policy import Policy
 from pginterlock.server.config import Address, AgentConfig, Config, Timeouts
 from pginterlock.server.config_source import ConfigSource
 from pginterlock.store.engines import is_dsn
+from pginterlock.upstream import dsn
+from pginterlock.upstream.channel import is_local
 from pginterlock.wire import scram
 
 # Everything else needs a restart.

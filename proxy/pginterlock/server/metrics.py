@@ -12,6 +12,7 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from pginterlock.connection.handshake.refusal import Reason
+from pginterlock.gates.services import Meter
 from pginterlock.policy.rule import Rule
 
 MOST_AGENTS = 200  # for each process. Without `agents:`, every role in the cluster can become a label.
@@ -60,7 +61,7 @@ FAMILIES = {
 }
 
 
-class Metrics:
+class Metrics(Meter):
     """The gates' Meter, and what the server itself counts."""
 
     def __init__(self, agents: Iterable[str] = ()) -> None:

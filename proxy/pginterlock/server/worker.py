@@ -14,7 +14,7 @@ from typing import Any
 from fastapi import FastAPI
 
 from pginterlock.files.text import FileError
-from pginterlock.gates.guard import Guard
+from pginterlock.gates.services import Services
 from pginterlock.holds.approvers import Approvers
 from pginterlock.holds.budget import Budget
 from pginterlock.holds.errors import HoldError
@@ -30,7 +30,7 @@ from pginterlock.server.loaded_config import LoadedConfig
 from pginterlock.server.peers import Peers, Supervised
 from pginterlock.store.store import Store, StoreError
 from pginterlock.web.app import create_app
-from pginterlock.web.services import Services
+from pginterlock.web.services import WebServices
 
 log = logging.getLogger(__name__)
 
@@ -122,11 +122,11 @@ class Worker:
         for part in (retry_guard, budget):
             await part.start()
             parts.push_async_callback(part.close)
-        self._guard = Guard(
-            config.gate_settings(), self._loaded.policy, tickets, budget, retry_guard, record, self._metrics
+        self._services = Services(
+            config.gate_settings(), self._loaded.policy, self._metrics, tickets, budget, retry_guard, record
         )
-        parts.callback(self._guard.close)
-        self._clients = Clients(self._loaded, self._guard, self._metrics, peers, self._cancel_elsewhere)
+        parts.callback(self._services.close)
+        self._clients = Clients(self._loaded, self._services, self._metrics, peers, self._cancel_elsewhere)
         peers.answers = {"cancel": self._clients.cancel, "metrics": self._snapshot}
         if store.dsn:
             self._relay = CancelRelay(store, self._clients.cancel)
@@ -139,15 +139,15 @@ class Worker:
             await self._start_admin(parts)
 
     async def _start_admin(self, parts: AsyncExitStack) -> None:
-        guard, approvers = self._guard, Approvers(self._store)
+        shared, approvers = self._services, Approvers(self._store)
         token = await approvers.ensure_first(os.environ.get("INTERLOCK_TOKEN") or None)
-        services = Services(
+        services = WebServices(
             store=self._store,
-            tickets=guard.tickets,
+            tickets=shared.tickets,
             approvers=approvers,
-            record=guard.record,
-            policy=lambda: guard.policy,
-            observe=guard.settings.observe,
+            record=shared.record,
+            policy=lambda: shared.policy,
+            observe=shared.settings.observe,
             ready=self._unready,
             metrics=lambda: metrics.render(self._snapshots),
             settings=self._loaded.config.web,
@@ -186,11 +186,11 @@ class Worker:
         with suppress(OSError):
             await peers.listen()
         log.error("the supervisor is gone, so this worker exits")
-        if guard := getattr(self, "_guard", None):
+        if shared := getattr(self, "_services", None):
             self._clients.abort()
-            guard.close()
+            shared.close()
             with suppress(StoreError, TimeoutError):
-                await asyncio.wait_for(guard.record.close(), 2)
+                await asyncio.wait_for(shared.record.close(), 2)
         os._exit(1)
 
     async def _cancel_elsewhere(self, key: str) -> None:
@@ -211,7 +211,7 @@ class Worker:
                 continue
             self._reloaded = True
             logs.configure(self._loaded.config.log_level)
-            self._guard.reload(self._loaded.policy)
+            self._services.reload(self._loaded.policy)
             self._clients.reload(self._loaded.access)
             self._metrics.expect(self._loaded.access.accounts or (), self._loaded.policy.rules)
             if ignored:
@@ -246,7 +246,7 @@ class Worker:
         self._snapshots = await self._peers.everyone("metrics")
 
     async def _snapshot(self) -> list[metrics.Sample]:
-        tickets, record = self._guard.tickets, self._guard.record
+        tickets, record = self._services.tickets, self._services.record
         readings: dict[str, float] = {
             "connections": self._clients.connections,
             "workers": 1,
@@ -254,7 +254,7 @@ class Worker:
             "oldest_hold_seconds": tickets.oldest_pending,
             "store_failures": self._store.failures,
             "store_up": self._store_up,
-            "observe_mode": self._guard.settings.observe,
+            "observe_mode": self._services.settings.observe,
             "config_reload_success": self._reloaded,
             "record_queued": record.queued,
         }

@@ -94,7 +94,9 @@ def _explained(error: Exception, text: str) -> SqlError:
         index = len(text)
     if len(message) > 300:  # an unterminated literal is quoted whole
         message = message[:300] + '..."'
-    return SqlError(message, None if index is None else index + 1)
+    # Postgres 15 finds this one only when it runs the statement, so a Parse there would not give its SQLSTATE.
+    sqlstate = "22023" if message.startswith("unrecognized partitioning strategy") else "42601"
+    return SqlError(message, None if index is None else index + 1, sqlstate)
 
 
 def _limit_repetition(tokens: list[Token]) -> None:

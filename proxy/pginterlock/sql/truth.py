@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
-from pginterlock.sql.boolean import boolean
 from pginterlock.sql.parser import Node
+from pginterlock.sql.setting_values import boolean
 from pginterlock.sql.tree import constant, descend, fingerprint, last_word, uncast, unwrap
 
 _MAX_DEPTH = 60

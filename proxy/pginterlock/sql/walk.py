@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from pginterlock.sql.boolean import boolean
 from pginterlock.sql.facts import Name, Setting
 from pginterlock.sql.parser import Node
+from pginterlock.sql.setting_values import boolean
 from pginterlock.sql.tree import constant, descend, dotted, last_word, words
 
 _WRITES = frozenset({"InsertStmt", "UpdateStmt", "DeleteStmt", "MergeStmt"})

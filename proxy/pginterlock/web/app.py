@@ -19,7 +19,7 @@ from pginterlock.web.pages import checker, grants, login, record, render, ticket
 from pginterlock.web.pages.checker_process import Checker
 from pginterlock.web.pages.oidc import Provider
 from pginterlock.web.refusals import faults_in, status_of
-from pginterlock.web.services import Provided, Services
+from pginterlock.web.services import Provided, WebServices
 
 probes = APIRouter(include_in_schema=False)
 
@@ -53,7 +53,7 @@ async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
     await app.state.checker.close()
 
 
-def create_app(services: Services) -> FastAPI:
+def create_app(services: WebServices) -> FastAPI:
     # The generated API pages would load scripts from a CDN, and answer without a token.
     app = FastAPI(title="pginterlock", openapi_url=None, docs_url=None, redoc_url=None, lifespan=_lifespan)
     settings = services.settings

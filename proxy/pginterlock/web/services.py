@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, slots=True)
-class Services:
+class WebServices:
     store: Store
     tickets: Tickets
     approvers: Approvers
@@ -29,9 +29,9 @@ class Services:
     settings: WebSettings = field(default_factory=WebSettings)
 
 
-async def services_of(request: Request) -> Services:
-    services: Services = request.app.state.services
+async def services_of(request: Request) -> WebServices:
+    services: WebServices = request.app.state.services
     return services
 
 
-Provided = Annotated[Services, Depends(services_of)]
+Provided = Annotated[WebServices, Depends(services_of)]

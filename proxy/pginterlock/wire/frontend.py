@@ -168,3 +168,8 @@ def decode(kind: int, body: bytes) -> Message:
     message = decoder(reader)
     reader.finish()
     return message
+
+
+def read(message: bytes) -> Message:
+    """`decode`, for a message with its header."""
+    return decode(message[0], message[5:])

@@ -5,9 +5,9 @@ import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from pginterlock.connection.handshake.dsn import Dsn
 from pginterlock.connection.handshake.opening import Certificate
 from pginterlock.gates.settings import Agent
+from pginterlock.upstream.dsn import Dsn
 from pginterlock.wire import scram
 
 # Made before workers are forked and kept across reloads: a salt that differed would tell unknown names from known.

@@ -7,13 +7,13 @@ import secrets
 from contextlib import suppress
 from typing import Protocol
 
-from pginterlock.connection.handshake import upstream
 from pginterlock.connection.handshake.access import Access, Account
-from pginterlock.connection.handshake.channel import Channel, Closed
 from pginterlock.connection.handshake.parameters import Request, backend_settings, read_request
 from pginterlock.connection.handshake.passwords import Attempt, Throttle, ask_password, check_agent, relay
 from pginterlock.connection.handshake.refusal import Refusal, refuse
 from pginterlock.connection.login import Login
+from pginterlock.upstream import dial
+from pginterlock.upstream.channel import Channel, Closed
 from pginterlock.wire import auth, backend
 from pginterlock.wire.framing import ProtocolError
 from pginterlock.wire.startup import PROTOCOL_3_0, Startup
@@ -37,6 +37,12 @@ class Handshake:
         self._client, self._address, self._local, self._access, self._door = client, address, local, access, door
 
     async def run(self, startup: Startup) -> Login:
+        try:
+            return await self._run(startup)
+        except dial.UpstreamError as error:
+            raise refuse("upstream", error.sqlstate, error.message, str(error)) from None
+
+    async def _run(self, startup: Startup) -> Login:
         client, access = self._client, self._access
         request = read_request(startup.parameters)
         self.user = request.user
@@ -62,7 +68,7 @@ class Handshake:
         if access.accounts is not None:
             await self._take_seat(account)
 
-        dialled = await upstream.dial(access.upstream, parameters)
+        dialled = await dial.dial(access.upstream, parameters)
         try:
             login = dialled.new_login(access.upstream, parameters, account.upstream_password)
             await self._log_in(dialled, login, request, attempt)
@@ -70,7 +76,7 @@ class Handshake:
             if not self.seated:
                 await self._take_seat(account)
             self._check_backstop(login)
-            await upstream.lower_timeouts(dialled.channel, settings.unapplied)
+            await dial.lower_timeouts(dialled.channel, settings.unapplied)
             # The backend's real pid stays, since clients compare it with pg_backend_pid() and NOTIFY's sender.
             secret = secrets.token_bytes(32 if startup.version >= PROTOCOL_3_2 else 4)
             self.key = backend.BackendKeyData(login.key.pid if login.key else 0, secret)
@@ -86,7 +92,7 @@ class Handshake:
                 parameters=login.parameters,
                 greeting=b"".join(notice.encode() for notice in login.notices) + self.key.encode(),
                 read_only=settings.read_only,
-                cancel_backend=upstream.Canceller(access.upstream, dialled, login.key),
+                cancel_backend=dial.Canceller(access.upstream, dialled, login.key),
             )
         except BaseException as error:
             dialled.channel.close()
@@ -105,13 +111,11 @@ class Handshake:
         if full:
             raise refuse("limit", "53300", f"too many connections: {full}. Close one, or try again shortly")
 
-    async def _log_in(
-        self, dialled: upstream.Dialled, login: auth.ClientLogin, request: Request, attempt: Attempt
-    ) -> None:
+    async def _log_in(self, dialled: dial.Dialled, login: auth.ClientLogin, request: Request, attempt: Attempt) -> None:
         own_password = self._access.accounts is None
         try:
             message = await self._pass_password(dialled, login, request, attempt) if own_password else dialled.first
-            await upstream.log_in(dialled.channel, login, message)
+            await dial.log_in(dialled.channel, login, message)
         except auth.LoginError as error:
             sqlstate = error.response.fields.get("C", b"").decode("latin-1") if error.response else ""
             wrong_password = sqlstate.startswith("28")
@@ -130,7 +134,7 @@ class Handshake:
             self._client.write(_ACCEPTED)
 
     async def _pass_password(
-        self, dialled: upstream.Dialled, login: auth.ClientLogin, request: Request, attempt: Attempt
+        self, dialled: dial.Dialled, login: auth.ClientLogin, request: Request, attempt: Attempt
     ) -> tuple[int, bytes]:
         """Gets the client's password to Postgres. Returns the backend's message that `login` goes on from."""
         dsn, first = self._access.upstream, backend.decode(*dialled.first)
@@ -149,7 +153,7 @@ class Handshake:
             return dialled.first  # `login` refuses it, before the client has given anything away
         return await relay(self._client, dialled.channel, dialled.first, attempt)
 
-    def _is_proxys_identity(self, dialled: upstream.Dialled, user: str) -> bool:
+    def _is_proxys_identity(self, dialled: dial.Dialled, user: str) -> bool:
         """Whether a login without a password may rest on the proxy's address, certificate or operating-system user."""
         if dialled.on_this_machine and not self._local:
             return True  # pg_hba.conf often trusts this machine, and means no other

@@ -5,7 +5,7 @@ import socket
 import ssl
 from dataclasses import dataclass
 
-from pginterlock.connection.handshake.channel import LARGEST, Channel, opens_with_tls
+from pginterlock.upstream.channel import LARGEST, Channel, opens_with_tls
 from pginterlock.wire import startup
 from pginterlock.wire.framing import ProtocolError
 

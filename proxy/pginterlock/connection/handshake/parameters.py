@@ -6,14 +6,13 @@ from dataclasses import dataclass
 
 from pginterlock.connection.handshake.refusal import Refusal, refuse
 from pginterlock.gates.settings import Agent
+from pginterlock.sql.setting_values import boolean, milliseconds
 
 NAME_BYTES = 63  # Postgres cuts a longer user or database name here
 _READ_ONLY = b"default_transaction_read_only"
 _STRINGS = b"standard_conforming_strings"
 _GUARDED = (b"track_counts", b"transaction_read_only")
 _WORD = re.compile(rb"(?:\\.?|[^\s\\])+", re.DOTALL)
-_NUMBER = re.compile(rb"\s*\+?(?:0[xX]([0-9a-fA-F]+)|0([0-7]+)|((?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?))\s*([a-z]*)\s*")
-_MILLISECONDS = {b"": 1, b"us": 0.001, b"ms": 1, b"s": 1000, b"min": 60_000, b"h": 3_600_000, b"d": 86_400_000}
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +34,7 @@ class BackendSettings:
 
 def read_request(parameters: Sequence[tuple[bytes, bytes]]) -> Request:
     named = dict(parameters)
-    if any(name == b"replication" and boolean(value) is not False for name, value in parameters):
+    if any(name == b"replication" and boolean(_shown(value)) is not False for name, value in parameters):
         raise refuse("parameters", "0A000", "replication connections are not allowed: nothing in them can be judged")
     if not (user := named.get(b"user")):
         raise refuse("parameters", "28000", "the start-up packet names no user")
@@ -60,10 +59,10 @@ def backend_settings(request: Request, agent: Agent, defaults: bytes, *, observe
         name = name.lower()
         if name.startswith(b"interlock.") or (not observe and _is_guarded(name, value)):
             raise refuse("parameters", "42501", f"{_shown(name)} cannot be set: the proxy relies on it. Leave it out")
-        if name == _READ_ONLY and (read_only := boolean(value)) is None:
+        if name == _READ_ONLY and (read_only := boolean(_shown(value))) is None:
             raise _invalid(name)
         if name in ceilings:
-            if (wanted := milliseconds(value)) is None:
+            if (wanted := milliseconds(value.decode("latin-1"))) is None:
                 raise _invalid(name)
             forced[name] = b"%d" % min(wanted or ceilings[name], ceilings[name])
         return name not in forced
@@ -103,24 +102,8 @@ def switches(options: bytes) -> Iterator[tuple[bytes, bytes]]:
             yield (b"c", name.replace(b"-", b"_") + b"=" + value) if switch in b"c-" else (switch, argument)
 
 
-def boolean(text: bytes) -> bool | None:
-    """Postgres takes any prefix that only one of its words has."""
-    words = {b"true": True, b"yes": True, b"on": True, b"1": True, b"false": False, b"no": False, b"off": False}
-    meanings = {meaning for word, meaning in (words | {b"0": False}).items() if word.startswith(text.lower())}
-    return meanings.pop() if len(meanings) == 1 else None
-
-
-def milliseconds(text: bytes) -> int | None:
-    found = _NUMBER.fullmatch(text)
-    if found is None or found[4] not in _MILLISECONDS or len(text) > 100:
-        return None
-    number = int(found[1], 16) if found[1] else int(found[2], 8) if found[2] else float(found[3])
-    total = number * _MILLISECONDS[found[4]]
-    return round(total) if total < 2**31 else None
-
-
 def _is_guarded(name: bytes, value: bytes) -> bool:
-    return name in _GUARDED or (name == _STRINGS and boolean(value) is not True)
+    return name in _GUARDED or (name == _STRINGS and boolean(_shown(value)) is not True)
 
 
 def _name(raw: bytes) -> str:

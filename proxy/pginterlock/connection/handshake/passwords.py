@@ -3,8 +3,8 @@
 import asyncio
 from typing import Protocol
 
-from pginterlock.connection.handshake.channel import Channel, Closed
 from pginterlock.connection.handshake.refusal import refuse
+from pginterlock.upstream.channel import Channel, Closed
 from pginterlock.wire import auth, backend, scram
 from pginterlock.wire.backend import Authentication
 from pginterlock.wire.framing import ProtocolError, Reader, frame, string

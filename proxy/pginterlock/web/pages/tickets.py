@@ -14,7 +14,7 @@ from pginterlock.web.pages.browser import PrivatePage, SignedIn, field, given, s
 from pginterlock.web.pages.paging import PAGE, Filters, Word, link
 from pginterlock.web.pages.render import page
 from pginterlock.web.refusals import status_of
-from pginterlock.web.services import Provided, Services
+from pginterlock.web.services import Provided, WebServices
 
 router = APIRouter(route_class=PrivatePage)
 
@@ -96,7 +96,7 @@ async def history(request: Request, services: Provided) -> Response:
 
 
 async def _ticket_page(
-    request: Request, services: Services, ticket: Ticket, template: str, refusal: Exception | None = None
+    request: Request, services: WebServices, ticket: Ticket, template: str, refusal: Exception | None = None
 ) -> Response:
     following = None
     if ticket.state != "pending":
@@ -128,7 +128,7 @@ async def ticket_live(request: Request, services: Provided, ticket_id: str) -> R
     return await _ticket_page(request, services, await services.tickets.brief(ticket_id), "ticket_live.html")
 
 
-async def _decided(request: Request, services: Services, ticket_id: str, decision: Awaitable[Ticket]) -> Response:
+async def _decided(request: Request, services: WebServices, ticket_id: str, decision: Awaitable[Ticket]) -> Response:
     try:
         return see(f"/tickets/{(await decision).id}")
     except (Conflict, Forbidden, Invalid) as refusal:

@@ -1,0 +1,109 @@
+"""What a process remembers between statements. Every part is bounded, and all that depends on the catalog expires."""
+
+import asyncio
+import math
+import time
+import weakref
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, NamedTuple
+
+from pginterlock.bounded import Bounded
+from pginterlock.gates.parsers import Parsers
+from pginterlock.gates.plan import ENTRIES, KEY_SIZE, LARGE_TEXT, PlanCache
+from pginterlock.gates.settings import Settings
+from pginterlock.radius.backend import Row
+from pginterlock.radius.measure import Table
+from pginterlock.sql.catalog import Catalog
+from pginterlock.sql.facts import Statement
+from pginterlock.sql.statements import analyze
+from pginterlock.upstream.identity import Identity
+
+if TYPE_CHECKING:
+    from pginterlock.gates.measure import Measured
+
+SCOPES = 64
+
+
+class Scope(NamedTuple):
+    """All that decides what a name means, and how text is read."""
+
+    role: str
+    search_path: str  # the schemas that it resolves to
+    codec: str
+    temporary: bool  # the session has a temporary schema
+
+
+class ScopeCache:
+    """What is known in one Scope of one Principal, or in all of a database."""
+
+    def __init__(self) -> None:
+        self.plans = PlanCache()
+        self.catalogs: Bounded[Hashable, Catalog] = Bounded(ENTRIES)  # by the names that were looked up
+        self.tables: Bounded[int, Table | None] = Bounded(ENTRIES)  # by OID
+        self.measured: Bounded[Row, Measured] = Bounded(ENTRIES)  # by the answer to the measuring query
+
+    def clear(self) -> None:
+        for cache in (self.plans, self.catalogs, self.tables, self.measured):
+            cache.clear()
+
+
+class Caches:
+    def __init__(self, settings: Settings) -> None:
+        self.generation = 0  # moves on whenever the caches are emptied
+        self.identities: Bounded[Hashable, Identity] = Bounded(ENTRIES)
+        self._settings = settings
+        self._parsed: Bounded[str, list[Statement]] = Bounded(ENTRIES)
+        self._shared: dict[Hashable, ScopeCache] = {}
+        self._all: weakref.WeakSet[ScopeCache] = weakref.WeakSet()
+        self._timer: asyncio.TimerHandle | None = None
+        self._ends = 0.0
+        self._parsers = Parsers()
+
+    def of(self, key: Hashable | None) -> ScopeCache:
+        """The cache that all sessions with this key share, or for None a private one."""
+        cache = self._shared.get(key)
+        if cache is None:
+            cache = ScopeCache()
+            self._all.add(cache)
+            if key is not None:
+                if len(self._shared) >= SCOPES:
+                    del self._shared[next(iter(self._shared))]
+                self._shared[key] = cache
+        return cache
+
+    def may_keep(self, generation: int, until: float | None = None) -> bool:
+        """Whether an answer that was asked for in `generation` may be cached.
+
+        If so, the caches will be emptied within `catalog_ttl`, and by the epoch time `until`.
+        """
+        if not self._settings.caches or generation != self.generation:
+            return False
+        # One timer empties everything, so that a cached read need not look at the clock.
+        now = time.time()
+        ends = min(now + self._settings.catalog_ttl, until or math.inf)
+        if self._timer is None or ends < self._ends:
+            if self._timer:
+                self._timer.cancel()
+            self._timer, self._ends = asyncio.get_running_loop().call_later(max(ends - now, 0), self.forget), ends
+        return True
+
+    def forget(self) -> None:
+        self.generation += 1
+        self.identities.clear()
+        for cache in self._all:
+            cache.clear()
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+
+    async def statements(self, text: str) -> list[Statement]:
+        if (known := self._parsed.get(text)) is not None:
+            return known
+        if len(text) > LARGE_TEXT:
+            return await self._parsers.analyze(text)
+        statements = analyze(text)
+        return self._parsed.put(text, statements) if self._settings.caches and len(text) <= KEY_SIZE else statements
+
+    def close(self) -> None:
+        self.forget()
+        self._parsers.close()

@@ -1,0 +1,112 @@
+"""One execution of a statement, and how it is shown to people."""
+
+from collections.abc import Collection
+from functools import lru_cache
+from typing import Any
+
+from psycopg import pq
+from psycopg.adapt import Transformer
+
+from pginterlock.gates.plan import LARGE_TEXT, Plan
+from pginterlock.radius.backend import NO_VALUES, Bound
+from pginterlock.radius.evidence import MASK
+from pginterlock.sql.facts import Effect, SqlError, Statement
+from pginterlock.sql.lineage import redact
+from pginterlock.upstream.payload import Payload, Result
+
+SHOWN_VALUES = 100
+SHOWN_VALUE = 200  # characters
+
+_NOTHING = Payload([], Result(), simple=False)
+
+
+class Call:
+    """The gates judge `text` and `bound`. They send `payload`, which must run just that, and never open it.
+
+    `only` is False when other statements share its Query, or its batch up to Sync, and so its implicit transaction.
+    `offset` is the number of characters before it in that Query.
+    """
+
+    __slots__ = ("bound", "offset", "only", "payload", "plan", "rows", "text")
+
+    def __init__(
+        self,
+        plan: Plan,
+        text: str,
+        bound: Bound = NO_VALUES,
+        payload: Payload = _NOTHING,
+        only: bool = True,
+        offset: int = 0,
+    ) -> None:
+        self.plan = plan
+        self.text = text
+        self.bound = bound
+        self.payload = payload
+        self.only = only
+        self.offset = offset
+        self.rows: int | None = None  # as Postgres reported them
+
+    def ran(self) -> None:
+        """Its transaction keeps it from here on, and has no use for its messages."""
+        self.rows, self.payload = self.payload.result.rows, _NOTHING
+
+    @property
+    def statement(self) -> Statement:
+        return Statement(self.text, 0, self.plan.facts)
+
+    def masked(self) -> tuple[str, list[str | None]]:
+        """The text and the values, as a ticket or the record may keep them."""
+        text, secret = self.masked_text()
+        if not self.bound.values or secret is None:
+            return text, []
+        count = min(len(self.bound.values), SHOWN_VALUES)
+        return text, [MASK if index + 1 in secret else _shown(self.bound, index) for index in range(count)]
+
+    def masked_text(self) -> tuple[str, Collection[int] | None]:
+        """With the numbers of the parameters that are secret; None if any may be."""
+        text, plan = self.text.strip(), self.plan
+        secret: Collection[int] = ()
+        if plan.near_secrets or plan.facts.effect is not Effect.WRITE:
+            try:
+                if len(text) > LARGE_TEXT:
+                    raise SqlError("too large")
+                text, secret = redact(text, plan.hidden)
+            except SqlError:
+                return f"/* a {plan.facts.kind.upper()} of {len(text):,} characters, too large to mask */", None
+        elif len(text) > LARGE_TEXT:
+            text = f"{text[:LARGE_TEXT]} /* cut here: {len(text):,} characters in all */"
+        return text, secret
+
+
+class CallFailed(Exception):
+    """An error, with the call that it is about."""
+
+    def __init__(self, error: Exception, call: Call) -> None:
+        super().__init__(error)
+        self.error = error
+        self.call = call
+
+
+def type_of(bound: Bound, index: int) -> int:
+    return bound.types[index] if index < len(bound.types) else 0
+
+
+@lru_cache(maxsize=256)
+def _binary_loader(oid: int) -> Any:
+    return Transformer().get_loader(oid, pq.Format.BINARY)
+
+
+def _shown(bound: Bound, index: int) -> str | None:
+    value = bound.values[index]
+    if value is None:
+        return None
+    loaded: object = None
+    if not bound.formats[index]:
+        loaded = value[: SHOWN_VALUE * 4 + 4].decode(errors="replace")
+    elif len(value) <= LARGE_TEXT:
+        try:
+            loaded = _binary_loader(type_of(bound, index)).load(value)
+        except Exception:  # the bytes are the client's, and each type's loader fails in its own way
+            loaded = None
+    text = f"\\x{value[:SHOWN_VALUE].hex()}" if loaded is None or isinstance(loaded, bytes) else str(loaded)
+    return text if len(text) <= SHOWN_VALUE else f"{text[:SHOWN_VALUE]}…"

@@ -1,0 +1,201 @@
+"""What follows from a verdict or an ending: metrics, the record, the budget, the retry guard, and tickets closed."""
+
+import contextlib
+import logging
+import re
+from collections.abc import Sequence
+from functools import partial
+from typing import Literal
+
+from pginterlock.gates.approval import Approval
+from pginterlock.gates.call import Call
+from pginterlock.gates.commit_entry import describe
+from pginterlock.gates.decision import Decision
+from pginterlock.gates.needs import Needs
+from pginterlock.gates.plan import Plan
+from pginterlock.gates.refusal import Refusal
+from pginterlock.gates.services import Services
+from pginterlock.gates.settings import Principal
+from pginterlock.gates.text import TextGate
+from pginterlock.gates.transaction import Phase, Transaction
+from pginterlock.gates.transcript import shape_of
+from pginterlock.holds.retry_store import Filter
+from pginterlock.holds.ticket import Ticket
+from pginterlock.policy.verdict import Verdict
+from pginterlock.sql.facts import Effect
+from pginterlock.store.store import StoreError
+
+log = logging.getLogger(__name__)
+
+# After these the right next step is the same statement again, so they do not arm the retry guard.
+_RESEND = frozenset({"25P01", "55000", "40001", "40P01", "58000"})
+_LOOKS_LIKE_A_WRITE = re.compile(r"\s*(insert|update|delete|merge)\b", re.IGNORECASE)
+_SMALL = 2000  # bytes of text and values, in a transaction whose entry may be built a moment later
+
+
+class Outcome:
+    def __init__(self, services: Services, principal: Principal, text: TextGate) -> None:
+        self._services = services
+        self._meter = services.meter
+        self._record = services.record
+        self._retry_guard = services.retry_guard
+        self._agent = principal.agent
+        self._database = principal.database
+        self._text = text
+
+    # ---- Verdicts
+
+    def count(self, verdict: Verdict) -> None:
+        self._meter.statement(self._agent, verdict.action.value if verdict.matches else "allow")
+        for match in verdict.matches:
+            self._meter.rule_match(match.rule, match.action.value)
+
+    def observed(self, verdict: Verdict, calls: Sequence[Call]) -> None:
+        if verdict.stops:
+            shapes = "; ".join(dict.fromkeys(shape_of(call.text) for call in calls))
+            self._services.tickets.observe(self._agent, self._database, verdict.matches, shapes)
+
+    async def refused(self, refusal: Refusal, call: Call | None) -> None:
+        body = {
+            "database": self._database,
+            "sql": call.masked_text()[0] if call else None,
+            "sqlstate": refusal.sqlstate,
+            "rules": list(refusal.rules),
+            "ticket": refusal.ticket,
+        }
+        self._record.append("refusal", self._agent, body, tables=call.plan.subject.tables if call else ())
+        if not refusal.rules:
+            self._meter.statement(self._agent, "deny")
+        if call:
+            await self.failed(call, refusal.sqlstate, f"refused ({', '.join(refusal.rules) or refusal.reason})")
+
+    # ---- The retry guard
+
+    def may_be_retry(self, plan: Plan) -> bool:
+        """False where `loosened` is sure to find nothing."""
+        for table, columns in plan.filters:
+            if columns is not None and self._retry_guard.may_be_armed(self._agent, self._database, table):
+                return True
+        return False
+
+    async def loosened(self, plan: Plan) -> dict[str, Filter]:
+        """See Decision."""
+        loosened = {}
+        for table, columns in plan.filters:
+            last = None if columns is None else await self._retry_guard.armed(self._agent, self._database, table)
+            if last and last.columns and last.columns.difference(columns or ()):
+                loosened[table] = last
+        return loosened
+
+    def wrote(self, call: Call, rows: int, failed: bool = False) -> None:
+        sql = call.masked_text()[0]
+        for table, columns in call.plan.filters:
+            self._retry_guard.wrote(self._agent, self._database, Filter(table, columns, rows, sql), failed=failed)
+
+    async def failed(self, call: Call, sqlstate: str, message: str) -> None:
+        plan = call.plan
+        if plan.needs is Needs.TRANSACTION or plan.facts.kind == "commit":
+            # Postgres quotes values in its messages.
+            await self._arm(call.masked_text()[0], sqlstate, "failed" if plan.near_secrets else message)
+
+    async def failed_to_parse(self, text: str, sqlstate: str) -> None:
+        if found := _LOOKS_LIKE_A_WRITE.match(text):
+            # What did not parse cannot be masked, so none of it is kept.
+            await self._arm(f"{found[1].upper()} /* that did not parse */", sqlstate, "syntax error")
+
+    async def _arm(self, sql: str, sqlstate: str, message: str) -> None:
+        if sqlstate not in _RESEND and self._services.policy.uses("retry"):
+            with contextlib.suppress(StoreError):  # the client must still get its error
+                await self._retry_guard.failed(self._agent, self._database, sql, f"{sqlstate}: {message[:500]}")
+
+    # ---- The budget
+
+    async def charge(self, transaction: Transaction, rows: int) -> int:
+        """Returns the agent's rows in the window.
+
+        It is charged before COMMIT, so that transactions which commit together cannot all fit under the same limit.
+        """
+        total = await self._services.budget.charge(self._agent, rows)
+        transaction.charged(rows)
+        return total
+
+    async def refund(self, transaction: Transaction) -> None:
+        if rows := transaction.take_budget():
+            await self._services.budget.refund(self._agent, rows)
+
+    # ---- Endings
+
+    def new_record_id(self, transaction: Transaction) -> str | None:
+        """None for a transaction that did not write."""
+        wrote = transaction.changes or any(
+            call.plan.needs is Needs.TRANSACTION for call in transaction.transcript.calls
+        )
+        return self._record.new_id() if wrote else None
+
+    async def committed(self, transaction: Transaction) -> None:
+        """Or it is in doubt: then it is recorded as such, and its approvals stay spent."""
+        if transaction.schema.changed:
+            self._services.caches.forget()
+        if transaction.record_id:
+            self._enter(transaction.record_id, transaction)
+        if transaction.phase is Phase.COMMITTED:
+            for (_, operation), rows in transaction.changes.items():
+                if rows:
+                    self._meter.rows_committed(self._agent, operation, rows)
+            for spent in transaction.spent:
+                await self._close_ticket(spent.ticket, "committed", record_id=transaction.record_id)
+
+    async def rolled_back(self, transaction: Transaction) -> None:
+        """Call only for a rollback that the proxy saw. It may be called again for the same transaction."""
+        try:
+            await self.refund(transaction)
+            for grant, rows in transaction.take_grants():
+                await self._services.tickets.grants.refund(grant, rows)
+        except StoreError as error:
+            log.warning("could not refund a rolled-back transaction's rows: %s", error)
+        while spent := transaction.take_spent():
+            await self._close_ticket(spent.ticket, "rolled_back", refund=spent.refundable)
+
+    async def ran_alone(self, call: Call, decision: Decision, approval: Approval) -> None:
+        """A statement ran outside any transaction. The record shows it as a transaction of its own."""
+        record_id = None
+        if call.plan.facts.effect in (Effect.SCHEMA, Effect.MAINTENANCE, Effect.CODE):
+            self._services.caches.forget()
+            alone, record_id = Transaction(explicit=False, writable=True), self._record.new_id()
+            alone.ran(call, decision.verdict, approved=True, loosened=())
+            if approval.ticket:
+                alone.approved(approval.ticket, refundable=False)
+            if approval.grant:
+                alone.granted(approval.grant, (), 0)
+            self._enter(record_id, alone)
+        if approval.ticket:
+            await self._close_ticket(approval.ticket, "ran", record_id=record_id)
+
+    async def did_not_run(self, call: Call, decision: Decision, approval: Approval, *, alone: bool) -> None:
+        """Postgres refused a statement that the gates had passed."""
+        if approval.ticket is None:
+            guesses = [count.rows for count in decision.counts if count.via is None and count.rows]
+            self.wrote(call, max(guesses, default=1), failed=True)
+        elif alone:
+            await self._close_ticket(approval.ticket, "failed")
+
+    def _enter(self, record_id: str, transaction: Transaction) -> None:
+        entry = partial(describe, self._database, self._text.last_scope, transaction)
+        if transaction.transcript.size < _SMALL:
+            self._record.append_commit(self._agent, record_id, entry)
+        else:
+            body, tables = entry()
+            self._record.append("commit", self._agent, body, id=record_id, tables=tables)
+
+    async def _close_ticket(
+        self,
+        ticket: Ticket,
+        outcome: Literal["committed", "ran", "rolled_back", "failed"],
+        *,
+        refund: bool = False,
+        record_id: str | None = None,
+    ) -> None:
+        try:
+            await self._services.tickets.settle(ticket, outcome, refund=refund, transaction=record_id)
+        except StoreError as error:
+            log.warning("could not store the outcome of ticket %s, which stays spent: %s", ticket.id, error)

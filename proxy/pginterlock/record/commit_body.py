@@ -1,0 +1,31 @@
+"""The body of a commit's entry in the record. It is signed and stored as it stands, so these names are a format."""
+
+from typing import NotRequired, TypedDict
+
+
+class StatementBody(TypedDict):
+    sql: str  # masked, as the values are
+    values: list[str | None]
+    rows: int | None  # as Postgres reported them
+    kind: str
+
+
+class ChangeBody(TypedDict):
+    table: str
+    operation: str
+    rows: int | None  # None: unknown
+
+
+class CommitBody(TypedDict):
+    database: str
+    role: str | None
+    search_path: str | None
+    statements: list[StatementBody]
+    omitted: int  # statements past those that a transaction keeps
+    changes: list[ChangeBody]  # as measured
+    reported: list[ChangeBody]  # as the statements' command tags have them
+    tickets: list[str]
+    grant: str | None
+    verdict: str
+    rules: list[str]
+    in_doubt: NotRequired[bool]  # COMMIT was sent, and the connection ended before its answer

@@ -1,0 +1,228 @@
+"""The proxy's own statements, sent on the client's backend without the client noticing.
+
+They use names of their own, because a simple Query or an unnamed Parse would destroy the client's unnamed statement.
+"""
+
+import hashlib
+from collections.abc import Awaitable, Callable, Sequence
+
+from pginterlock.bounded import Bounded
+from pginterlock.radius.backend import NO_VALUES, Answer, BackendError, Bound, ProbeError, Row
+from pginterlock.upstream.backend import FLUSH_MESSAGE, SYNC_MESSAGE, Backend, Request
+from pginterlock.wire import backend, kinds
+from pginterlock.wire.frontend import PORTAL, STATEMENT, Bind, Close, Describe, Execute, Parse
+
+RESERVED = b"interlock:"  # no client may use a statement or portal name that starts with this
+PREPARED = 48  # statements kept per backend
+
+_PORTAL = RESERVED + b"portal"
+_ONCE = RESERVED + b"once"  # always parsed in the batch that uses it
+_SAVEPOINT = '"interlock:probe"'
+_CLOSE_PORTAL = Close(PORTAL, _PORTAL).encode()
+_EXECUTE = Execute(_PORTAL).encode() + _CLOSE_PORTAL
+_ACKNOWLEDGEMENTS = frozenset((kinds.PARSE_COMPLETE, kinds.BIND_COMPLETE, kinds.CLOSE_COMPLETE, kinds.READY))
+_QUIET = _ACKNOWLEDGEMENTS | {kinds.DATA_ROW, kinds.COMMAND_COMPLETE}
+_RESULTS: Bounded[bytes, list[list[Row]]] = Bounded(1024)
+
+
+class QueryBatch:
+    """Statements to send together, and what came back. Each statement ends in a Close, whose answer marks its end."""
+
+    passes_rows = False
+    data = b""
+    columns: tuple[str, ...] = ()
+    types: tuple[int, ...] = ()
+    error: dict[str, str] | None = None
+    _closes = 0
+
+    def __init__(self, queries: "OwnQueries", notices: bool) -> None:
+        self.queries = queries
+        self.results: list[list[Row]] = []
+        self._rows: list[Row] = []
+        self._notices = notices  # whether the client sees them, as it should a deferred trigger's
+
+    def add(self, messages: bytes, closes: int = 0) -> None:
+        self.data += messages
+        self._closes += closes
+
+    def requests(self, sync: bool = True) -> list[Request]:
+        return [Request(kinds.SYNC, self)] if sync else [Request(kinds.CLOSE, self)] * self._closes
+
+    def take(self, kind: int, message: bytes) -> bytes | None:
+        if kind in _ACKNOWLEDGEMENTS:
+            return None
+        codec = self.queries.codec
+        match backend.read(message):
+            case backend.DataRow(values):
+                self._rows.append(tuple([None if raw is None else raw.decode(codec, "replace") for raw in values]))
+            case backend.CommandComplete() | backend.EmptyQueryResponse():
+                self.results.append(self._rows)
+                self._rows = []
+            case backend.NoticeResponse() if self._notices:
+                return message
+            case backend.RowDescription(fields):
+                self.columns = tuple(field.name.decode(codec, "replace") for field in fields)
+            case backend.ParameterDescription(types):
+                self.types = types
+            case backend.ErrorResponse(fields):
+                self.error = {code: text.decode(codec, "replace") for code, text in fields.items()}
+                self.queries.forget()
+        return None
+
+    def check(self) -> None:
+        if self.error:
+            raise BackendError(self.error)
+
+
+class OwnQueries:
+    def __init__(self, backend: Backend) -> None:
+        self.settings = backend.settings
+        self.cancelled = False  # the client has sent a CancelRequest for the statement in hand
+        self.polling = False  # the backend is running `poll`, which a cancel must not be sent to
+        self._backend = backend
+        self._names: dict[str, bytes] = {}
+        self._prepared: dict[str, bytes] = {}  # the messages that run each, with no arguments
+
+    @property
+    def codec(self) -> str:
+        return self.settings.codec
+
+    def set_cancelled(self, cancelled: bool) -> None:
+        self.cancelled = cancelled
+
+    def check_cancelled(self) -> None:
+        if self.cancelled:
+            self.cancelled = False
+            raise BackendError({"C": "57014", "M": "canceling statement due to user request"})
+
+    async def despite_cancel(self, step: Callable[[], Awaitable[object]]) -> None:
+        """For a step that must not fail and can be repeated. A cancel may land late, on the proxy's own statement."""
+        for _ in range(5):
+            try:
+                await step()
+                return
+            except BackendError as error:
+                if error.sqlstate != "57014":
+                    raise
+        await step()
+
+    def forget(self) -> None:
+        """The proxy's statements may have been dropped or replaced, or a Parse of one may never have run."""
+        self._prepared.clear()
+
+    def batch(self, *statements: str, notices: bool = True) -> QueryBatch:
+        batch = QueryBatch(self, notices)
+        for sql in statements:
+            self.add(batch, sql)
+        return batch
+
+    def add(self, batch: QueryBatch, sql: str, arguments: Sequence[str | None] = (), *, keep: bool = True) -> None:
+        """`keep` prepares the statement for next time."""
+        run = self._prepared.get(sql)
+        if run is None:
+            if keep and sql not in self._names and len(self._names) < PREPARED:
+                # Behind a pooler, other sessions' statements are on the backend too. A name must say what it runs.
+                self._names[sql] = RESERVED + hashlib.sha256(sql.encode()).hexdigest()[:16].encode()
+            name = self._names.get(sql, _ONCE)
+            self._parse(batch, name, sql)
+            run = Bind(_PORTAL, name).encode() + _EXECUTE
+            if name != _ONCE:
+                self._prepared[sql] = run
+        if arguments:
+            values = tuple([None if argument is None else self.settings.encode(argument) for argument in arguments])
+            run = Bind(_PORTAL, self._names.get(sql, _ONCE), (), values).encode() + _EXECUTE
+        batch.add(run, 1)
+
+    def _parse(self, batch: QueryBatch, name: bytes, sql: str, types: tuple[int, ...] = ()) -> None:
+        # After a failure everything is parsed again, and the portal that failed is still there.
+        parse = Parse(name, self.settings.encode(sql), types).encode()
+        batch.add(_CLOSE_PORTAL + Close(STATEMENT, name).encode() + parse, 2)
+
+    def send(self, batch: QueryBatch, *, sync: bool | None = None) -> None:
+        """A Sync ends the client's implicit transaction, so by default there is none while one is open."""
+        if sync is None:
+            sync = self._backend.status != kinds.IDLE or not self._backend.unsynced
+        self._backend.send(batch.data + (SYNC_MESSAGE if sync else FLUSH_MESSAGE), batch.requests(sync), synced=sync)
+
+    async def finish(self, batch: QueryBatch, *, sync: bool | None = None) -> list[list[Row]]:
+        """Send the batch, and return the rows of each of its statements."""
+        self.send(batch, sync=sync)
+        await self._backend.drain()
+        batch.check()
+        return batch.results
+
+    async def sync(self) -> None:
+        await self.finish(self.batch(), sync=True)
+
+    async def ask(self, sql: str, *arguments: str | None) -> list[Row]:
+        batch = self.batch()
+        self.add(batch, sql, arguments)
+        return (await self.finish(batch))[0]
+
+    async def ask_all(self, *statements: str) -> list[list[Row]]:
+        return await self.finish(self.batch(*statements))
+
+    async def ask_often(self, *statements: str) -> list[list[Row]]:
+        """`ask_all` within a transaction, for answers that are ASCII and mostly the same. Do not change the result."""
+        batch = self.batch(*statements)
+        results = await self._backend.exchange(batch.data + SYNC_MESSAGE, batch.requests, synced=True, usual=_RESULTS)
+        if results is None:
+            batch.check()
+            self._backend.learn(_RESULTS, batch.results, _QUIET)
+        return results or batch.results
+
+    async def poll(self, sql: str) -> list[Row]:
+        """`ask`, while the client's statement is held."""
+        self.polling = True
+        try:
+            return await self.ask(sql)
+        finally:
+            self.polling = False
+
+    async def fail(self) -> None:
+        """Abort the backend's transaction as any error would, by describing a statement that does not exist."""
+        batch = self.batch(notices=False)
+        batch.add(Describe(STATEMENT, RESERVED + b"refused").encode())
+        self.send(batch, sync=True)
+        await self._backend.drain()
+
+    async def grammar_error(self, text: str) -> dict[str, str]:
+        """The error that the server's grammar has for this text, or else 42601. Either aborts the transaction.
+
+        Postgres refuses a Parse of two statements as soon as it has read them, so nothing is analysed or locked.
+        """
+        batch = self.batch(notices=False)
+        self._parse(batch, _ONCE, f"{text}\n;SELECT")
+        self.send(batch, sync=True)
+        await self._backend.drain()
+        return batch.error or {"C": "42601"}
+
+    async def probe(self, sql: str, bound: Bound = NO_VALUES, *, timeout: float) -> Answer:
+        run = Bind(_PORTAL, _ONCE, bound.formats, bound.values).encode() + Describe(PORTAL, _PORTAL).encode() + _EXECUTE
+        batch = await self._probe(sql, bound, run, timeout)
+        return Answer(batch.columns, batch.results[-1])
+
+    async def parameter_types(self, sql: str, bound: Bound, *, timeout: float) -> tuple[int, ...]:
+        return (await self._probe(sql, bound, Describe(STATEMENT, _ONCE).encode(), timeout)).types
+
+    async def _probe(self, sql: str, bound: Bound, messages: bytes, timeout: float) -> QueryBatch:
+        in_block = self._backend.status != kinds.IDLE
+        # Rolling back also releases the locks that planning took.
+        undo = (f"ROLLBACK TO {_SAVEPOINT}", f"RELEASE {_SAVEPOINT}") if in_block else ("ROLLBACK",)
+        if not in_block and self._backend.unsynced:
+            await self.sync()
+        limit = f"SET LOCAL statement_timeout = {max(int(timeout * 1000), 1)}"
+        opening = f"SAVEPOINT {_SAVEPOINT}" if in_block else "BEGIN"
+        batch = self.batch(opening, "SET TRANSACTION READ ONLY", "SET LOCAL jit = off", limit, notices=False)
+        self._parse(batch, _ONCE, sql, bound.types)
+        batch.add(messages)
+        self.send(batch, sync=True)
+        closing = self.batch(notices=False)
+        closing.add(_CLOSE_PORTAL)
+        for statement in undo:
+            self.add(closing, statement)
+        await self.finish(closing, sync=True)
+        self.check_cancelled()
+        if batch.error:
+            raise ProbeError(batch.error)
+        return batch

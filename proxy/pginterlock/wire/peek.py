@@ -1,0 +1,65 @@
+"""Reads one field of a message that is being passed on as bytes, where decoding all of it would cost too much.
+
+Every message here has its header. None means that the bytes are not what was asked for.
+"""
+
+from collections.abc import Iterator
+
+from pginterlock.wire.framing import HEADER
+from pginterlock.wire.frontend import PORTAL, Describe, Execute, Sync
+from pginterlock.wire.kinds import BIND, QUERY
+
+NAME_BYTES = 63  # of a statement's or portal's name; Postgres ignores the rest
+
+_unpack = HEADER.unpack_from
+# What drivers send after the Bind of a prepared statement.
+_RUN = Execute(b"").encode() + Sync().encode()
+_AFTER_BIND = frozenset((_RUN, Describe(PORTAL, b"").encode() + _RUN))
+
+
+def query_text(data: bytes) -> bytes | None:
+    """The text, if `data` is one Query and nothing else."""
+    kind, length = _unpack(data)
+    return data[5:-1] if kind == QUERY and length == len(data) - 1 and not data[-1] else None
+
+
+def bound_statement(bind: bytes) -> bytes | None:
+    """The statement that a Bind names, if it binds the unnamed portal."""
+    end = bind.find(0, 6, 7 + NAME_BYTES)
+    return None if end < 0 or bind[5] else bind[6:end]
+
+
+def executed_statement(data: bytes) -> bytes | None:
+    """The statement, if `data` is a Bind, perhaps a Describe, an Execute and a Sync, all of the unnamed portal."""
+    kind, length = _unpack(data)
+    return bound_statement(data[: length + 1]) if kind == BIND and data[length + 1 :] in _AFTER_BIND else None
+
+
+def executes_unnamed(execute: bytes) -> bool:
+    return len(execute) == 10 and not execute[5]
+
+
+def described_name(describe: bytes) -> bytes:
+    return describe[6:-1]
+
+
+def is_fatal(error: bytes) -> bool:
+    return b"\0VFATAL\0" in error[:64] or b"\0VPANIC\0" in error[:64]
+
+
+def command(command_complete: bytes) -> bytes:
+    return command_complete[5:-1]
+
+
+def rows(command_complete: bytes) -> int | None:
+    count = command_complete[5:-1].rpartition(b" ")[2]
+    return int(count) if count.isdigit() else None
+
+
+def kinds(messages: bytes) -> Iterator[int]:
+    """The kind of each of several whole messages."""
+    at = 0
+    while at < len(messages):
+        kind, length = _unpack(messages, at)
+        yield kind
+        at += 1 + length

@@ -1,0 +1,99 @@
+"""A GuardedSession on a real backend, in this process, with no client."""
+
+import asyncio
+from pathlib import Path
+
+import pytest
+
+from pginterlock.gates.call import Call, CallFailed
+from pginterlock.gates.services import Meter, Services
+from pginterlock.gates.session import GuardedSession
+from pginterlock.gates.settings import Agent, Principal, Settings
+from pginterlock.gates.transaction import Phase, Transaction
+from pginterlock.policy.load import load_policy
+from pginterlock.sql.statements import analyze
+from pginterlock.upstream import dial
+from pginterlock.upstream.backend import Backend, StateUnknown
+from pginterlock.upstream.dsn import read_dsn
+from pginterlock.upstream.payload import Payload, Result, StatementFailed
+from pginterlock.upstream.settings import SessionSettings
+from tests.support.desks import ONCALL, Site, soon
+
+PAID = "SELECT count(*) FROM orders WHERE paid"
+
+
+@pytest.fixture
+async def services(tmp_path):
+    site = Site(tmp_path / "state")
+    tickets = await site.desk()
+    parts = (tickets, await site.budget(), await site.retry_guard(), site.record)
+    made = Services(Settings(hold_wait=30), load_policy(["default"]), Meter(), *parts)
+    yield made
+    made.close()
+    await site.close()
+
+
+@pytest.fixture
+async def session(services, shop):
+    dsn, name = read_dsn(shop.dsn, Path.cwd()), shop.name.encode()
+    parameters = {b"user": name, b"database": name, b"default_transaction_read_only": b"on"}
+    dialled = await dial.dial(dsn, parameters)
+    login = dialled.new_login(dsn, parameters, shop.password.encode())
+    await dial.log_in(dialled.channel, login, dialled.first)
+    backend = Backend(dialled.channel.transport, SessionSettings(login.parameters, (), backstop=True))
+    backend.start()
+    yield GuardedSession(services, Principal(shop.name, "cluster", shop.name), Agent(shop.name), backend)
+    dialled.channel.close()
+    await soon(lambda: backend.lost)
+
+
+async def run(session, sql):
+    (statement,) = analyze(sql)
+    await session.ready()
+    call = Call(await session.plan(statement), sql, payload=Payload.query(sql.encode(), Result()))
+    await session.execute(call)
+    await session.finish(call)
+    return call.rows
+
+
+async def test_it_commits_and_records(session, services, shop):
+    await run(session, "BEGIN")
+    assert await run(session, "UPDATE orders SET paid = true WHERE id <= 3") == 3
+    transaction = session.transaction
+    assert (transaction.phase, shop.value(PAID)) == (Phase.EXPLICIT, 0)
+    await session.commit()
+    assert (transaction.phase, session.transaction, shop.value(PAID)) == (Phase.COMMITTED, None, 3)
+    assert (transaction.changes, services.record.queued) == ({("public.orders", "update"): 3}, 1)
+
+
+async def test_its_commit_waits_for_an_approver(session, services, shop):
+    await run(session, "BEGIN")
+    for first in (1, 61):
+        await run(session, f"UPDATE orders SET paid = true WHERE id BETWEEN {first} AND {first + 59}")
+    committing = asyncio.create_task(session.commit())
+    (ticket,) = await soon(lambda: services.tickets.of_agent(shop.name))
+    assert (session.transaction.phase, shop.value(PAID)) == (Phase.MEASURING, 0)
+    await services.tickets.approve(ticket.id, ONCALL)
+    await committing
+    assert shop.value(PAID) == 120
+
+
+async def test_its_errors_say_which_call_failed(session, shop):
+    with pytest.raises(CallFailed) as caught:
+        await run(session, "UPDATE orders SET paid = true WHERE id = 1")
+    assert (caught.value.error.sqlstate, caught.value.call.plan.facts.kind, shop.value(PAID)) == ("25P01", "update", 0)
+
+
+async def test_a_copy_fails_for_want_of_data(session, shop):
+    await run(session, "BEGIN")
+    with pytest.raises(StatementFailed, match="no client"):
+        await run(session, "COPY orders FROM STDIN")
+    await session.roll_back()
+    assert await run(session, "SELECT FROM orders") == 2000
+
+
+@pytest.mark.parametrize("phase", [Phase.COMMITTING, Phase.COMMITTED, Phase.IN_DOUBT])
+@pytest.mark.parametrize("explicit", [False, True])
+def test_no_transaction_commits_without_being_measured(phase, explicit):
+    with pytest.raises(StateUnknown):
+        Transaction(explicit, writable=True).move_to(phase)
