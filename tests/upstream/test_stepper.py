@@ -1,10 +1,16 @@
 """A coroutine that callbacks resume behaves as it would in an ordinary task."""
 
 import asyncio
+import types
 
 import pytest
 
 from pginterlock.upstream.stepper import Stepper
+
+
+@types.coroutine
+def park(stepper):
+    yield from stepper.park()
 
 
 async def started(work):
@@ -12,7 +18,7 @@ async def started(work):
     stepper = Stepper()
 
     async def parked():
-        await stepper.park()
+        await park(stepper)
         await work(stepper)
 
     task = asyncio.create_task(stepper.run(parked))
@@ -29,7 +35,7 @@ async def test_it_runs_within_the_callback_and_knows_its_task():
 
     async def work(stepper):
         seen.append(asyncio.current_task())
-        await stepper.park()
+        await park(stepper)
         seen.append("again")
 
     stepper, task = await started(work)
@@ -41,7 +47,7 @@ async def test_it_runs_within_the_callback_and_knows_its_task():
 async def test_a_timeout_that_starts_in_a_callback_works():
     async def work(stepper):
         async with asyncio.timeout(0.01):
-            await stepper.park()
+            await park(stepper)
 
     stepper, task = await started(work)
     from_callback(stepper.resume)

@@ -2,16 +2,17 @@
 
 import asyncio
 import select
+import types
 from collections import deque
-from collections.abc import Callable
-from typing import Protocol
+from collections.abc import Callable, Generator
+from typing import Any, Protocol
 
 from pginterlock.upstream.backend import Backend, Output
 from pginterlock.wire import kinds
 from pginterlock.wire.framing import HEADER, LARGEST
 
 QUEUED_BYTES = 1024 * 1024  # of messages waiting their turn; past this, the socket is not read
-_CORKED_BYTES = 64 * 1024
+_CORKED_BYTES = 16 * 1024
 
 # Stand-ins in the inbox for what cannot be a message. Neither is a kind that a client may send.
 TOO_LARGE = 0xFF  # followed by the kind of the message that was dropped
@@ -76,8 +77,7 @@ class Client(asyncio.Protocol, Output):
         self._reading = True
         self._watch: asyncio.TimerHandle | None = None
         self._broken = False
-        self._out: list[bytes] = []
-        self._corked = 0
+        self._out = b""
 
     def start(self, unread: bytes) -> None:
         """Take over the socket from the login, which has read these bytes too many."""
@@ -99,6 +99,9 @@ class Client(asyncio.Protocol, Output):
                 return
             if taken is False:
                 forwarder = None
+                if data[0] == kinds.QUERY:  # it has been found to be one whole message
+                    inbox.append(data)
+                    size = 0
         at = 0
         while at < size:
             if at + 5 > size:
@@ -165,16 +168,17 @@ class Client(asyncio.Protocol, Output):
         whole, self._partial = b"".join(self._partial), []
         return whole
 
-    async def wait(self, forwarder: Forwarder | None = None) -> None:
+    @types.coroutine
+    def wait(self, forwarder: Forwarder | None = None) -> Generator[Any, None, None]:
         """Return when something may have happened: input that `forwarder` left, the end of a socket, or a `wake`."""
         if self._out:
-            self.flush()
+            self.send(b"")
         if not self._reading and not self.inbox and not self.gone:
             self._reading = True
             self._transport.resume_reading()
         self._forwarder, self._waiting = forwarder, True
         try:
-            await self._stepper.park()
+            yield from self._stepper.park()
         finally:
             self._forwarder, self._waiting = None, False
 
@@ -183,27 +187,19 @@ class Client(asyncio.Protocol, Output):
         self._stepper.wake()
 
     def write(self, data: bytes) -> None:
-        """Sent at the next `flush`, so that one reply costs one system call."""
-        self._out.append(data)
-        self._corked += len(data)
-        if self._corked > _CORKED_BYTES:
-            self.flush()
-
-    def flush(self) -> None:
-        if out := self._out:
-            self._out, self._corked = [], 0
-            if not self.gone:
-                self._transport.write(out[0] if len(out) == 1 else b"".join(out))
+        """Kept for the next `send`, so that one reply costs one system call."""
+        self._out += data
+        if len(self._out) > _CORKED_BYTES:
+            self.send(b"")
 
     def send(self, data: bytes) -> None:
         if self._out:
-            self._out.append(data)
-            self.flush()
-        elif not self.gone:
+            data, self._out = self._out + data, b""
+        if not self.gone:
             self._transport.write(data)
 
     def close(self) -> None:
-        self.flush()
+        self.send(b"")
         self._transport.close()
         self.gone = True
         self._backend.set_reading(True)

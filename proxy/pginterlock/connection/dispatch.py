@@ -3,6 +3,8 @@
 A request here is a Query, or a batch up to its Sync: what a direct connection would run as one implicit transaction.
 """
 
+from collections.abc import Awaitable, Callable
+
 from pginterlock.connection.client import MALFORMED, TOO_LARGE, ClientGone
 from pginterlock.connection.extended import Extended
 from pginterlock.connection.simple import Simple
@@ -13,13 +15,15 @@ from pginterlock.gates.refusal import Refusal
 from pginterlock.gates.transaction import Transaction
 from pginterlock.radius.backend import BackendError
 from pginterlock.sql.facts import SqlError
+from pginterlock.upstream.backend import SYNC_MESSAGE
 from pginterlock.upstream.payload import StatementFailed
-from pginterlock.wire import backend, frontend, kinds
+from pginterlock.wire import backend, kinds
 from pginterlock.wire.framing import ProtocolError
-from pginterlock.wire.kinds import COPY_DATA, FAILED, FLUSH, FUNCTION_CALL, QUERY, SYNC
+from pginterlock.wire.kinds import COPY_DATA, FAILED, FLUSH, FUNCTION_CALL, IDLE, QUERY, SYNC
 
-_READY = {status: backend.ReadyForQuery(bytes([status])).encode() for status in (kinds.IDLE, kinds.IN_BLOCK, FAILED)}
+_READY = {status: backend.ReadyForQuery(bytes([status])).encode() for status in (IDLE, kinds.IN_BLOCK, FAILED)}
 _ODD = frozenset((MALFORMED, kinds.TERMINATE, COPY_DATA, kinds.COPY_DONE, kinds.COPY_FAIL))
+_QUERIES = (QUERY, FUNCTION_CALL)
 _ERRORS = (CallFailed, StatementFailed, Refusal, BackendError, SqlError)
 _PARTLY_COMMITTED = (
     "An earlier transaction in this call was committed, so leave it out from now on. "
@@ -35,46 +39,68 @@ class Dispatch:
         self._backend = statements.backend
         self._replies = statements.replies
         self._client = statements.replies.client
+        self._portals = statements.portals
         self._limits = statements.limits
         self._simple = Simple(statements)
-        self._extended = Extended(statements)
+        self._extended = extended = Extended(statements)
+        self._handlers: dict[int, Callable[[bytes], Awaitable[Call | None]]] = {
+            QUERY: self._simple.query,
+            FUNCTION_CALL: self._simple.function_call,
+            kinds.PARSE: extended.parse,
+            kinds.BIND: extended.bind,
+            kinds.DESCRIBE: extended.describe,
+            kinds.EXECUTE: extended.execute,
+            kinds.CLOSE: extended.close,
+            FLUSH: extended.flush,
+            SYNC: extended.sync,
+            TOO_LARGE: self._too_large,
+        }
         self._skipping = False  # after an error in a batch, everything up to its Sync is ignored
         self._commits = 0  # the session's, when the request began
 
     async def handle(self, message: bytes) -> None:
-        kind, session, backend = message[0], self._session, self._backend
+        kind, session, backend, replies = message[0], self._session, self._backend, self._replies
         if kind in _ODD:
             await self._odd(message)
             return
         if backend.busy:  # with known reads
             await backend.drain()
-            self._client.flush()  # the next statement may wait long
+            self._client.send(b"")  # the next statement may wait long
         if (self._skipping or backend.skipping) and kind != SYNC:
             self._skipping, self.at_rest = True, False
             return
-        if kind != SYNC and self._replies.kept_tag:
-            self._replies.release_tag()
+        if replies.kept_tag and kind != SYNC:
+            replies.release_tag()
         self.busy, last, begun_before = True, None, session.transaction
-        is_query = (message[1] if kind == TOO_LARGE else kind) in (QUERY, FUNCTION_CALL)
+        is_query = (message[1] if kind == TOO_LARGE else kind) in _QUERIES
         try:
             if is_query and self._extended.kept:
                 is_query = False  # if what was kept back fails, the backend ignores a Query too
                 await self._extended.send_kept()
                 is_query, begun_before = True, session.transaction
-            if backend.settings.stale and not self._skipping:
+            if backend.settings.stale:
                 await session.ready()
-            if kind == QUERY:
-                last = await self._simple.query(message)
-            elif kind != SYNC or self._extended.kept:
-                last = await self._route(message)
+            if kind == QUERY and (last := self._simple.recall(message)):
+                await session.execute(last)
+            elif message != SYNC_MESSAGE or self._extended.kept:
+                last = await self._handlers[kind](message)
         except _ERRORS as error:
             await self._fail(error, begun_before if is_query else session.transaction)
-            self._skipping = not is_query
-        if is_query or kind == SYNC:
+            self._skipping, last = not is_query, None
+        if not is_query and kind != SYNC:
+            self.busy, self.at_rest = False, kind == FLUSH and not self._skipping and session.commits == self._commits
+            return
+
+        if session.unfinished:
             await self._finish(last, is_query)
-        else:
-            self.at_rest = kind == FLUSH and not self._skipping and session.commits == self._commits
-        self.busy = False
+        if self._portals and backend.status == IDLE:
+            self._portals.clear()
+        if backend.settings.untold:
+            self._client.write(backend.settings.news())
+        if session.queries.cancelled:
+            session.queries.set_cancelled(False)  # it came too late, and must not hit the next statement
+        self.busy, self.at_rest, self._skipping, self._commits = False, True, False, session.commits
+        self._client.send(_READY[backend.status])
 
     async def _odd(self, message: bytes) -> None:
         """COPY messages are ignored here: they are the rest of a COPY that has failed."""
@@ -84,48 +110,20 @@ class Dispatch:
             await self._backend.drain()
             raise ClientGone
 
-    async def _route(self, message: bytes) -> Call | None:
-        extended = self._extended
-        if message[0] == TOO_LARGE:
-            if message[1] == COPY_DATA:
-                return None
-            await extended.send_kept()
+    async def _too_large(self, message: bytes) -> None:
+        if message[1] != COPY_DATA:
+            await self._extended.send_kept()
             what = f"the message is over the limit of {self._limits.statement_bytes:,} bytes"
             raise refusal.over_limit(what, "limits.statement_bytes", "Send the data with COPY, or in smaller parts.")
-        match decoded := frontend.read(message):
-            case frontend.Bind():
-                await extended.bind(message, decoded)
-            case frontend.Describe():
-                await extended.describe(message, decoded)
-            case frontend.Execute():
-                await extended.execute(message, decoded)
-            case frontend.Parse():
-                await extended.parse(message, decoded)
-            case frontend.Sync():
-                await extended.send_kept()
-            case frontend.Flush():
-                await extended.send_kept()
-                self._session.queries.check_cancelled()
-                self._client.flush()
-            case frontend.Close():
-                await extended.close(message, decoded)
-            case frontend.FunctionCall():
-                return await self._simple.function_call(message)
-        return None
 
     async def _finish(self, last: Call | None, is_query: bool) -> None:
-        session, replies = self._session, self._replies
         try:
-            await session.finish(last)
+            await self._session.finish(last)
         except _ERRORS as error:
             if not is_query and not isinstance(error, Refusal):
-                replies.release_tag()  # in a batch, Postgres completes the statement before its commit fails
-            await self._fail(error, session.transaction)
-        if replies.kept_tag:
-            replies.release_tag()
-        self._skipping, self.at_rest, self._commits = False, True, session.commits
-        session.queries.set_cancelled(False)  # a cancel that came too late must not hit the next statement
-        self._client.send(self._backend.settings.news() + _READY[self._backend.status])
+                self._replies.release_tag()  # in a batch, Postgres completes the statement before its commit fails
+            await self._fail(error, self._session.transaction)
+        self._replies.release_tag()
 
     async def _fail(self, error: Exception, begun_before: Transaction | None) -> None:
         """`begun_before` is the transaction that was open when this Query came; in a batch, any that is open."""
@@ -133,7 +131,7 @@ class Dispatch:
         if isinstance(error, CallFailed):
             call, error = error.call, error.error
         self._extended.discard()
-        self._replies.keep_tag(None)
+        self._replies.drop_tag()
         transaction = session.transaction
         # A tool that sends BEGIN; ...; COMMIT in one call never sends ROLLBACK, and would keep a dead connection.
         await session.fail(error, call, end_transaction=isinstance(error, Refusal) and transaction is not begun_before)

@@ -18,7 +18,8 @@ from pginterlock.radius.backend import BackendError, Bound
 from pginterlock.sql.facts import Effect, SqlError
 from pginterlock.upstream.own_queries import RESERVED
 from pginterlock.upstream.payload import Message, Payload, StatementFailed
-from pginterlock.wire.frontend import STATEMENT, Bind, Close, Describe, Execute, Parse
+from pginterlock.wire.framing import HEADER
+from pginterlock.wire.frontend import STATEMENT, Close, Describe, Execute, Parse, bind_fields, read
 from pginterlock.wire.kinds import FAILED, FLUSH, SYNC
 from pginterlock.wire.peek import NAME_BYTES
 
@@ -43,7 +44,9 @@ class Extended:
             raise Refusal("42602", "without UTF8, a statement's or portal's name must be ASCII", "Use another.")
         return name[:NAME_BYTES]
 
-    async def parse(self, message: bytes, parse: Parse) -> None:
+    async def parse(self, message: bytes) -> None:
+        parse = read(message)
+        assert isinstance(parse, Parse)
         if self.kept:
             await self.send_kept()
         statements, cache = self._statements, self._session.text.plans
@@ -68,14 +71,15 @@ class Extended:
         if name and name in names:
             await self.send_kept()  # a duplicate: let it fail now
 
-    async def bind(self, message: bytes, bind: Bind) -> None:
-        if self._bound or (self._parsed and self._parsed[0] != bind.statement[:NAME_BYTES]):
+    async def bind(self, message: bytes) -> None:
+        name, statement, formats, values, _ = bind_fields(message[HEADER.size :])
+        if self._bound or (self._parsed and self._parsed[0] != statement[:NAME_BYTES]):
             await self.send_kept()
-        statements, name = self._statements, bind.portal and self._name(bind.portal)
-        prepared = self._parsed[1] if self._parsed else statements.prepared.get(self._name(bind.statement))
+        statements, name = self._statements, name and self._name(name)
+        prepared = self._parsed[1] if self._parsed else statements.prepared.get(self._name(statement))
         if prepared is None:
             # The backend may know the name, from a function. It must not run what the proxy has not read.
-            named = bind.statement.decode(errors="replace")
+            named = statement.decode(errors="replace")
             which = f'prepared statement "{named}"' if named else "unnamed prepared statement"
             raise BackendError({"C": "26000", "M": f"{which} does not exist"})
         if name:
@@ -83,7 +87,7 @@ class Extended:
         plan, text = prepared.current_plan(self._session.text.plans, statements.caches.generation), prepared.text
         if plan is None:
             plan, text = await self._plan(prepared, new=self._parsed is not None)
-        portal = Portal(prepared, plan, text, Bound.of(prepared.types, bind.formats, bind.values))
+        portal = Portal(prepared, plan, text, Bound.of(prepared.types, formats, values))
         self.kept.append((message, partial(statements.portals.__setitem__, name, portal)))
         self._bound = (name, portal)
 
@@ -100,7 +104,9 @@ class Extended:
             await statements.replan(prepared, plan)
         return plan, text
 
-    async def describe(self, message: bytes, describe: Describe) -> None:
+    async def describe(self, message: bytes) -> None:
+        describe = read(message)
+        assert isinstance(describe, Describe)
         kept = self._parsed if describe.kind == STATEMENT else self._bound
         if kept and kept[0] == describe.name[:NAME_BYTES] and len(self.kept) < 8:
             self.kept.append((message, None))
@@ -110,14 +116,18 @@ class Extended:
         self.kept.append((message, None))
         await self.send_kept()
 
-    async def close(self, message: bytes, close: Close) -> None:
+    async def close(self, message: bytes) -> None:
+        close = read(message)
+        assert isinstance(close, Close)
         await self.send_kept()
         names = self._statements.prepared if close.kind == STATEMENT else self._statements.portals
         name = self._name(close.name)
         self.kept.append((message, lambda: names.pop(name, None)))
         await self.send_kept()
 
-    async def execute(self, message: bytes, execute: Execute) -> None:
+    async def execute(self, message: bytes) -> None:
+        execute = read(message)
+        assert isinstance(execute, Execute)
         statements, bound = self._statements, self._bound
         if (
             not bound
@@ -142,6 +152,16 @@ class Extended:
         )
         if not plan.control:  # each Execute of a COMMIT is judged
             portal.executed(relay)
+
+    async def flush(self, message: bytes) -> None:
+        read(message)
+        await self.send_kept()
+        self._session.queries.check_cancelled()
+        self._statements.replies.client.send(b"")
+
+    async def sync(self, message: bytes) -> None:
+        read(message)
+        await self.send_kept()
 
     async def _resume(self, messages: list[Message], portal: Portal | None) -> None:
         plan = portal.plan if portal else None

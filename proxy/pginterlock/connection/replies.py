@@ -16,7 +16,7 @@ from pginterlock.upstream.backend import Backend
 from pginterlock.upstream.payload import Result
 from pginterlock.upstream.settings import SessionSettings
 from pginterlock.wire import backend
-from pginterlock.wire.kinds import COMMAND_COMPLETE, DATA_ROW, ERROR, NOTICE, PARAMETER_DESCRIPTION
+from pginterlock.wire.kinds import DATA_ROW, ERROR, NOTICE, PARAMETER_DESCRIPTION
 
 Values = tuple[bytes | None, ...]
 
@@ -48,8 +48,16 @@ class Replies:
         transaction = self._session.transaction
         return transaction is not None and not transaction.explicit
 
-    def keep_tag(self, tag: bytes | None) -> None:
+    def unless_kept(self, tag: bytes) -> bytes:
+        """The CommandComplete of a request's last statement, or nothing if it has to wait for the proxy's COMMIT."""
+        transaction = self._session.transaction
+        if transaction is None or transaction.explicit:
+            return tag
         self.kept_tag = tag
+        return b""
+
+    def drop_tag(self) -> None:
+        self.kept_tag = None
 
     def release_tag(self) -> None:
         if self.kept_tag:
@@ -118,13 +126,13 @@ class ReplyRelay(Result):
     def rewrite_rows(self, rewrite: Callable[[Values], Values] | None) -> None:
         self.rewrite, self.passes_rows = rewrite, rewrite is None
 
+    def completed(self, tag: bytes, rows: int | None) -> bytes:
+        self.tag, self.rows = tag, rows
+        return self._replies.unless_kept(tag) if self._last else tag
+
     def take(self, kind: int, message: bytes) -> bytes | None:
         replies = self._replies
-        if kind == COMMAND_COMPLETE:
-            if self._last and replies.wrapped:
-                replies.keep_tag(super().take(kind, message))
-                return None
-        elif kind in _DECODED:
+        if kind in _DECODED:
             match backend.read(message):
                 case backend.DataRow(values) if self.rewrite:
                     message = backend.DataRow(self.rewrite(values)).encode()

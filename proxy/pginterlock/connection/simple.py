@@ -14,7 +14,6 @@ from pginterlock.radius.backend import NO_VALUES, BackendError, Bound
 from pginterlock.sql.facts import Effect, Name, Statement
 from pginterlock.upstream.payload import Payload
 from pginterlock.wire import frontend, peek
-from pginterlock.wire.framing import ProtocolError
 from pginterlock.wire.kinds import FAILED
 
 _FUNCTION_NAME = """
@@ -39,38 +38,38 @@ class Simple:
         self._session = statements.session
         self._functions: dict[int, str] = {}  # built-in ones' names
 
-    async def query(self, message: bytes) -> Call:
-        statements, raw = self._statements, peek.query_text(message)
-        if raw is None:
-            raise ProtocolError("a string has no terminator")
-        statements.prepared.pop(b"", None)  # as any Query does, even one that does not parse
-        if plans := self._session.text.plans.recall(raw):
-            text = bare(statements.decode(raw))
-        else:
-            parsed = await self._parse(message, raw)
-            planned = []
-            if len(parsed) == 1 or all(statement.facts.effect is Effect.READ for statement in parsed):
-                planned = [await statements.plan(statement) async for statement in _paced(parsed)]
-            plans = tuple(plan for plan, _ in planned)
-            if len(parsed) > 1 and not (plans and all(plan.plain for plan in plans)):
-                return await self._one_by_one(parsed)
-            statements.remember(raw, parsed, plans)
-            text = planned[0][1] if len(parsed) == 1 else statements.decode(raw)
-            if instead := rewrite.substitute(parsed[0]):
-                message = frontend.Query(instead).encode()
-        for other in plans[1:]:  # plain reads go as they came, in one Query
-            self._session.outcome.count(other.decision.verdict)
-        return await self._execute(plans[0], text, message)
+    def recall(self, message: bytes) -> Call | None:
+        """The call for a Query whose plan is cached, which can go straight to the session."""
+        raw = peek.query_text(message)
+        if raw is None or len(plans := self._session.text.plans.recall(raw)) != 1:
+            return None
+        self._statements.prepared.pop(b"", None)  # as any Query does
+        plan = plans[0]
+        relay = ReplyRelay(self._statements.replies, plan, 0, not plan.control)
+        return Call(plan, bare(self._statements.decode(raw)), NO_VALUES, Payload([(message, None)], relay, True))
 
-    async def _parse(self, message: bytes, raw: bytes) -> list[Statement]:
-        frontend.read(message)  # which refuses a zero byte in the text
-        parsed, limit = await self._statements.parse(raw) or [EMPTY], self._statements.limits.statements_per_query
+    async def query(self, message: bytes) -> Call:
+        statements, query = self._statements, frontend.read(message)
+        assert isinstance(query, frontend.Query)
+        statements.prepared.pop(b"", None)  # even if it does not parse
+        parsed, limit = await statements.parse(query.text) or [EMPTY], statements.limits.statements_per_query
         if len(parsed) > limit:
             what = f"this query has {len(parsed):,} statements, and the limit is {limit:,}"
-            raise refusal.over_limit(
-                what, "limits.statements_per_query", "Send them in several calls, in one transaction."
-            )
-        return parsed
+            advice = "Send them in several calls, in one transaction."
+            raise refusal.over_limit(what, "limits.statements_per_query", advice)
+        if len(parsed) == 1:
+            plan, text = await statements.plan(parsed[0])
+            statements.remember(query.text, parsed, [plan])
+            instead = rewrite.substitute(parsed[0])
+            return await self._execute(plan, text, frontend.Query(instead).encode() if instead else message)
+        if all(statement.facts.effect is Effect.READ for statement in parsed):
+            plans = [(await statements.plan(statement))[0] async for statement in _paced(parsed)]
+            if all(plan.plain for plan in plans):  # they go as they came, in one Query
+                statements.remember(query.text, parsed, plans)
+                for other in plans[1:]:
+                    self._session.outcome.count(other.decision.verdict)
+                return await self._execute(plans[0], statements.decode(query.text), message)
+        return await self._one_by_one(parsed)
 
     async def _execute(
         self,

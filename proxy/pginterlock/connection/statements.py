@@ -1,6 +1,6 @@
 """From what a client sends, or names, to the Call that the session executes. Both protocols come through here."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from dataclasses import replace
 
 from pginterlock.connection import rewrite
@@ -108,13 +108,14 @@ class Statements:
             await self.session.queries.ask("DISCARD PLANS")
         prepared.planned(plan, text.plans)
 
-    async def execute(self, call: Call, relay: ReplyRelay, portal: Portal | None = None) -> None:
+    def execute(self, call: Call, relay: ReplyRelay, portal: Portal | None = None) -> Awaitable[None]:
         """`GuardedSession.execute`, with what only a client needs around it. `portal` is the call's own."""
-        plan, session = call.plan, self.session
-        if plan.fits_any_literals or self.backend.status == FAILED:  # none of the rest applies to these
-            await session.execute(call)
-            return
-        facts = plan.facts
+        if call.plan.fits_any_literals or self.backend.status == FAILED:  # these need nothing around them
+            return self.session.execute(call)
+        return self._execute(call, relay, portal)
+
+    async def _execute(self, call: Call, relay: ReplyRelay, portal: Portal | None) -> None:
+        plan, facts, session = call.plan, call.plan.facts, self.session
         try:
             session.mode.screen(plan.decision)
             if facts.kind in ("fetch", "move", "do") and any(

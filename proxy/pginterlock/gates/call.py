@@ -1,6 +1,7 @@
 """One execution of a statement, and how it is shown to people."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -65,17 +66,14 @@ class Call:
     def masked_text(self) -> tuple[str, Collection[int] | None]:
         """With the numbers of the parameters that are secret; None if any may be."""
         text, plan = self.text.strip(), self.plan
-        secret: Collection[int] = ()
-        if plan.near_secrets or plan.facts.effect is not Effect.WRITE:
-            try:
-                if len(text) > LARGE_TEXT:
-                    raise SqlError("too large")
-                text, secret = redact(text, plan.hidden)
-            except SqlError:
-                return f"/* a {plan.facts.kind.upper()} of {len(text):,} characters, too large to mask */", None
-        elif len(text) > LARGE_TEXT:
-            text = f"{text[:LARGE_TEXT]} /* cut here: {len(text):,} characters in all */"
-        return text, secret
+        if not plan.near_secrets and plan.facts.effect is Effect.WRITE:
+            if len(text) > LARGE_TEXT:
+                text = f"{text[:LARGE_TEXT]} /* cut here: {len(text):,} characters in all */"
+            return text, ()
+        if len(text) <= LARGE_TEXT:
+            with suppress(SqlError):
+                return redact(text, plan.hidden)
+        return f"/* a {plan.facts.kind.upper()} of {len(text):,} characters, too large to mask */", None
 
 
 class CallFailed(Exception):

@@ -1,17 +1,16 @@
 """What a gate found."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from pginterlock.gates.refusal import Refusal
 from pginterlock.holds.retry_store import Filter
-from pginterlock.policy.verdict import Verdict
+from pginterlock.policy.verdict import ALLOW, Verdict
 from pginterlock.radius.backend import BackendError
 from pginterlock.radius.evidence import RowCount
 
 
-@dataclass(frozen=True, slots=True)
-class Decision:
+class Decision(NamedTuple):
     """A gate only returns one. `Mode` acts on it."""
 
     verdict: Verdict  # with the earlier gates' matches for the same statement
@@ -19,4 +18,7 @@ class Decision:
     error: Refusal | BackendError | None = None  # why it cannot go on, whatever the rules or an approver say
     cost: float | None = None  # the planner's
     # For each table where the retry guard is armed and the statement drops an equality column: the last filter there.
-    loosened: Mapping[str, Filter] = field(default_factory=dict)
+    loosened: Mapping[str, Filter] = {}
+
+
+PASSED = Decision(ALLOW)  # no rule matched, and nothing else stands in the way

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 from pginterlock.gates.call import Call
 from pginterlock.gates.ceilings import beyond
@@ -38,7 +37,7 @@ class EstimateGate:
     async def judge(self, call: Call, loosened: Mapping[str, Filter]) -> Decision:
         """`loosened`: see Decision."""
         plan, started, timeout = call.plan, time.perf_counter(), self._rulebook.settings.probe_timeout
-        decision = replace(plan.decision, loosened=loosened)
+        decision = plan.decision._replace(loosened=loosened)
         if not self._thorough and (len(call.text) > LARGE_TEXT or not (plan.estimated or loosened)):
             return decision
         certain = self._thorough or decision.verdict.action is Action.HOLD
@@ -46,14 +45,14 @@ class EstimateGate:
         estimate = await explain(*question, timeout=timeout)
         if estimate.error:
             # Nobody is asked about what cannot run. If nobody would be asked, Postgres gives the error itself.
-            return replace(decision, error=estimate.error) if certain else decision
+            return decision._replace(error=estimate.error) if certain else decision
         decision = self._judge(plan, estimate.counts, estimate.cost, loosened)
         # A planner's guess alone must not trouble a person.
         doubtful = certain or loosened or decision.verdict != plan.decision.verdict or _worth_counting(estimate)
         if doubtful and plan.facts.effect is not Effect.READ:
             decision = self._judge(plan, await confirm(*question, estimate, timeout=timeout), estimate.cost, loosened)
             if decision.verdict.action is Action.HOLD:
-                decision = replace(decision, verdict=decision.verdict | self._foresee_commit(decision.counts))
+                decision = decision._replace(verdict=decision.verdict | self._foresee_commit(decision.counts))
         self._rulebook.meter.gate_seconds("estimate", time.perf_counter() - started)
         return decision
 

@@ -7,7 +7,7 @@ from functools import partial
 from pginterlock.gates import refusal
 from pginterlock.gates.call import Call
 from pginterlock.gates.ceilings import beyond, cover
-from pginterlock.gates.decision import Decision
+from pginterlock.gates.decision import PASSED, Decision
 from pginterlock.gates.needs import escapes_read_only
 from pginterlock.gates.plan import Plan
 from pginterlock.gates.refusal import Refusal
@@ -151,11 +151,14 @@ class MeasureGate:
 
     def judge(self, found: Measured, transaction: Transaction, budget: int) -> Decision:
         """`budget`: the agent's rows in the window, with this transaction's."""
-        judge = partial(self._rulebook.policy.judge_measure, *self._who)
-        verdict = judge(found.uncovered, budget=budget, widened=bool(transaction.widened))
+        policy, (agent, database) = self._rulebook.policy, self._who
+        verdict = policy.judge_measure(
+            agent, database, found.uncovered, budget=budget, widened=bool(transaction.widened)
+        )
         if not transaction.spent:
-            return Decision(verdict, found.counts)
+            return Decision(verdict, found.counts) if verdict.matches or transaction.grant else PASSED
 
+        judge = partial(policy.judge_measure, agent, database)
         tickets = [spent.ticket for spent in transaction.spent]
         answered: set[str] = set()
         if all(_all_approved(transaction, change.table) for change in found.uncovered):

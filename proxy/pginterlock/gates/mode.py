@@ -1,4 +1,4 @@
-"""What is done about a decision. This is the only place where enforcing and observing differ."""
+"""What is done about a decision. Once a client has logged in, enforcing and observing differ only in what is here."""
 
 from collections.abc import Sequence
 

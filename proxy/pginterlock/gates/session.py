@@ -11,7 +11,7 @@ from pginterlock.gates import refusal
 from pginterlock.gates.approval import Approval, Approvals
 from pginterlock.gates.call import Call, CallFailed
 from pginterlock.gates.caller import Caller
-from pginterlock.gates.decision import Decision
+from pginterlock.gates.decision import PASSED, Decision
 from pginterlock.gates.estimate import EstimateGate
 from pginterlock.gates.measure import Measured, MeasureGate
 from pginterlock.gates.mode import mode_of
@@ -77,7 +77,8 @@ class GuardedSession:
             return
         try:
             # Text
-            self.mode.screen(decision)
+            if decision is not PASSED:
+                self.mode.screen(decision)
             transaction = self.transaction or await self._wrap(call)
             if plan.control:
                 transaction = None  # it changes no rows, so it is no part of what the transaction has done
@@ -443,6 +444,13 @@ class GuardedSession:
 
     # ---- After `execute`
 
+    @property
+    def unfinished(self) -> bool:
+        """False if `finish` would do nothing."""
+        transaction, settings = self.transaction, self._settings
+        open_ended = settings.changed_in_transaction if transaction is None else not transaction.explicit
+        return open_ended or self._backend.unsynced or settings.stale
+
     async def finish(self, last: Call | None = None) -> None:
         """End what a direct connection would end with the Query or the batch. An error is laid to `last`."""
         transaction, backend = self.transaction, self._backend
@@ -453,7 +461,6 @@ class GuardedSession:
                 await self.queries.sync()
             if backend.status == IDLE:
                 self._settings.after_transaction()
-                self._caller.transaction_ended()
             if self._settings.stale:
                 await self.ready()
         except (Refusal, BackendError) as error:

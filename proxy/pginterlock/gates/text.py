@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from pginterlock.gates.caches import Scope, ScopeCache
-from pginterlock.gates.decision import Decision
+from pginterlock.gates.decision import PASSED, Decision
 from pginterlock.gates.needs import Needs, called, escapes_read_only, is_opaque, needs_of
 from pginterlock.gates.plan import KEY_SIZE, LARGE_TEXT, NEVER, Plan, PlanCache
 from pginterlock.gates.refusal import Refusal
@@ -179,7 +179,7 @@ class TextGate:
             facts=facts,
             catalog=catalog,
             subject=subject,
-            decision=Decision(verdict, error=error),
+            decision=Decision(verdict, error=error) if verdict.matches or error else PASSED,
             needs=needs,
             control=facts.control if facts.control and facts.control.action != "finish_prepared" else None,
             generation=generation,

@@ -3,7 +3,7 @@
 import json
 import time
 from collections.abc import Collection
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Double, Row, Text, bindparam, case, func, or_, select, type_coerce
@@ -13,7 +13,7 @@ from pginterlock.holds.ids import normal_id
 from pginterlock.holds.quorum import Approval
 from pginterlock.holds.ticket import Binding, Search, Ticket
 from pginterlock.policy.verdict import Action, Match
-from pginterlock.radius.evidence import RowCount
+from pginterlock.radius.evidence import Evidence, RowCount, from_stored
 from pginterlock.store.tables import evidence, tickets, waiters
 
 NOW = bindparam("now", callable_=time.time, type_=Double)
@@ -27,7 +27,6 @@ OUTCOME = case(
     (tickets.c.state == "spent", "unknown"),
 )
 _TICKETS = select(tickets, STATE.label("state_now"), OUTCOME.label("outcome_now"))
-_COUNT_FIELDS = {each.name for each in fields(RowCount)}
 
 
 def _ticket(row: Row[*tuple[Any, ...]]) -> Ticket:
@@ -49,7 +48,7 @@ def _ticket(row: Row[*tuple[Any, ...]]) -> Ticket:
             for each in row.matches
         ),
         # During an upgrade, a newer replica may store fields that this one does not know.
-        counts=[RowCount(**{name: each[name] for name in each.keys() & _COUNT_FIELDS}) for each in row.counts],
+        counts=[from_stored(RowCount, each) for each in row.counts],
         tables=tuple(row.tables),
         fresh_values=tuple(row.fresh_values),
         fresh_values_allowed=row.fresh_values_allowed,
@@ -100,7 +99,7 @@ def whole(connection: Connection, ticket_id: str) -> Ticket:
     stored = connection.execute(select(evidence).where(evidence.c.ticket_id == ticket.id)).one_or_none()
     if stored is None:
         raise NotFound(f"there is no ticket {ticket.id}")
-    return replace(ticket, sql=stored.sql, evidence=stored.evidence)
+    return replace(ticket, sql=stored.sql, evidence=Evidence.from_stored(stored.evidence))
 
 
 def search(connection: Connection, wanted: Search) -> list[Ticket]:

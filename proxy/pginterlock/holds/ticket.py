@@ -1,7 +1,7 @@
 """A hold, from the gates' draft to its outcome."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 from pginterlock.holds.quorum import Approval, Need, unmet
 from pginterlock.policy.verdict import Match
@@ -65,7 +65,7 @@ class Ticket:
     spent_at: float | None
     transaction: str | None
     waiting: bool = False  # set by Tickets.get and Tickets.search
-    evidence: dict[str, Any] | None = None  # set by Tickets.get
+    evidence: Evidence | None = None  # set by Tickets.get
     # The statement for which it was looked up. A pending ticket is shared by retries that differ in fresh values,
     # and its approval may turn out not to cover them.
     asked: Binding | None = field(default=None, compare=False)

@@ -1,9 +1,12 @@
 """What an approver is shown. A ticket stores `dataclasses.asdict(Evidence)`, so these field names are a format."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal, TypeVar
 
 MASK = "********"
+
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,3 +73,25 @@ class Evidence:
     cost: float | None = None
     purpose: str | None = None  # the agent's own comment: a claim, not a measurement
     undo: str | None = None  # why undo will not be available; None if it will be
+
+    @staticmethod
+    def from_stored(stored: Mapping[str, Any]) -> "Evidence":
+        parts: dict[str, list[Any]] = {
+            name: [from_stored(kind, part) for part in stored.get(name, ())] for name, kind in _PARTS.items()
+        }
+        return from_stored(Evidence, {**stored, **parts})
+
+
+_PARTS: dict[str, type] = {
+    "counts": RowCount,
+    "previews": Preview,
+    "transaction": Step,
+    "earlier": Step,
+    "locks": Lock,
+    "premises": Premise,
+}
+
+
+def from_stored(kind: type[_T], stored: Mapping[str, Any]) -> _T:
+    """One of this module's classes. A field that a newer release has added to a shared store is left out."""
+    return kind(**{name: value for name, value in stored.items() if name in kind.__annotations__})

@@ -6,7 +6,6 @@ pending statistics say how many rows changed there. Neither can be read from ano
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import NamedTuple
 
 from pginterlock.radius.backend import Queries, Row
@@ -79,21 +78,11 @@ class TableChange:
 
 @dataclass
 class Measurement:
-    """It may be shared between transactions that measure the same, so it is never changed."""
-
     tables: dict[int, TableChange] = field(default_factory=dict)  # by OID
     catalogs: Counters = field(default_factory=dict)
     blind: bool = False  # track_counts is off
 
-    @cached_property
-    def all_totals(self) -> dict[Key, int]:
-        return self.totals(frozenset())
-
-    @cached_property
-    def counts(self) -> tuple[RowCount, ...]:
-        return measured(self.all_totals)
-
-    @cached_property
+    @property
     def foreign(self) -> list[str]:
         return [str(change.table) for change in self.tables.values() if change.foreign]
 
@@ -136,7 +125,7 @@ def measured(totals: dict[Key, int]) -> tuple[RowCount, ...]:
 
 async def read(backend: Queries, changes: Row, known: Tables | None = None) -> tuple[Measurement, Tables]:
     """From the answer to CHANGES. Also returns what it learned of tables, if other transactions may rely on that."""
-    locked = {oid: rows for oid, rows in _counters(changes[0]).items() if oid >= _FIRST_USER_OID}
+    locked = {oid: rows for oid, rows in sorted(_counters(changes[0]).items()) if oid >= _FIRST_USER_OID}
     catalogs = _counters(changes[1])
     if catalogs or known is None:  # its own DDL may have renamed or attached any of them
         known = {}

@@ -1,6 +1,6 @@
 """The body of a commit's entry in the record. It is signed and stored as it stands, so these names are a format."""
 
-from typing import NotRequired, TypedDict
+from typing import TypedDict
 
 
 class StatementBody(TypedDict):
@@ -16,7 +16,9 @@ class ChangeBody(TypedDict):
     rows: int | None  # None: unknown
 
 
-class CommitBody(TypedDict):
+class CommitBody(TypedDict, total=False):
+    """Empty for a transaction that only the recorder has seen."""
+
     database: str
     role: str | None
     search_path: str | None
@@ -28,4 +30,4 @@ class CommitBody(TypedDict):
     grant: str | None
     verdict: str
     rules: list[str]
-    in_doubt: NotRequired[bool]  # COMMIT was sent, and the connection ended before its answer
+    in_doubt: bool  # COMMIT was sent, and the connection ended before its answer

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from pginterlock.record.commit_body import CommitBody
 from pginterlock.record.definitions import ROW_OPERATIONS, has_ddl
 
 
@@ -17,7 +18,7 @@ class Line:
     mismatch: bool = False  # more rows changed than the gates saw
 
 
-def side_by_side(commit: dict[str, Any], wal: Iterable[dict[str, Any]] | None) -> list[Line]:
+def side_by_side(commit: CommitBody, wal: Iterable[dict[str, Any]] | None) -> list[Line]:
     lines: dict[tuple[str, str], Line] = {}
     for side, counts in (("measured", commit.get("changes")), ("wal", wal), ("reported", commit.get("reported"))):
         for count in counts or ():

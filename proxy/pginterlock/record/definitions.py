@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any
 
+from pginterlock.record.commit_body import CommitBody, StatementBody
 from pginterlock.sql.facts import Facts, Name, SqlError
 from pginterlock.sql.statements import analyze
 
@@ -20,12 +20,11 @@ _PLAIN_KINDS = frozenset(
 _TEMPORARY = re.compile(r"pg_temp(_\d+)?")
 
 
-def has_ddl(commit: dict[str, Any]) -> bool:
-    """`commit` is a `commit` entry's body."""
+def has_ddl(commit: CommitBody) -> bool:
     return any(each.get("kind") not in _PLAIN_KINDS for each in commit.get("statements", ())) or bool(_by_code(commit))
 
 
-def obstacles(commit: dict[str, Any], tables: Sequence[str], truncated: Sequence[str]) -> list[str]:
+def obstacles(commit: CommitBody, tables: Sequence[str], truncated: Sequence[str]) -> list[str]:
     """`tables` are those of the entry, and `truncated` those that the WAL names."""
     lasting = list(_lasting(commit, tables))
     ddl = [each["sql"][:80] for each in lasting if each.get("kind") != "truncate"] or _by_code(commit)
@@ -37,12 +36,12 @@ def obstacles(commit: dict[str, Any], tables: Sequence[str], truncated: Sequence
     ]
 
 
-def _by_code(commit: dict[str, Any]) -> list[str]:
+def _by_code(commit: CommitBody) -> list[str]:
     changes = [each for each in commit.get("changes", ()) if each["operation"] not in (*ROW_OPERATIONS, "truncate")]
     return [f"{each['operation']} {each['table']}" for each in changes]
 
 
-def _lasting(commit: dict[str, Any], tables: Sequence[str]) -> Iterator[dict[str, Any]]:
+def _lasting(commit: CommitBody, tables: Sequence[str]) -> Iterator[StatementBody]:
     """DDL and TRUNCATE, but for those on temporary tables alone."""
     resolved = [table.partition(".") for table in tables]
     found = {name for schema, _, name in resolved if _TEMPORARY.fullmatch(schema)}

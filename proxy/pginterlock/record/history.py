@@ -14,6 +14,7 @@ from sqlalchemy import Connection, select
 
 from pginterlock.radius.evidence import MASK
 from pginterlock.record import counts, definitions, images
+from pginterlock.record.commit_body import CommitBody
 from pginterlock.record.difference import shown_from
 from pginterlock.record.images import Shape
 from pginterlock.record.record import NO_RECORDER, Record
@@ -100,9 +101,10 @@ def gather(connection: Connection, ids: Sequence[str]) -> dict[str, Transaction]
 
 def summary(record: Record, each: Transaction) -> Document:
     """`undo` is "available", "pending" (the recorder is behind), "unavailable" (see `obstacles`) or "nothing"."""
-    commit, wal = (entry["body"] if entry else None for entry in (each.commit, each.images))
-    lines = counts.side_by_side(commit or {}, wal["counts"] if wal else None)
-    obstacles, pending = _obstacles(record, each, commit or {}, wal)
+    commit: CommitBody = each.commit["body"] if each.commit else {}
+    wal = each.images["body"] if each.images else None
+    lines = counts.side_by_side(commit, wal["counts"] if wal else None)
+    obstacles, pending = _obstacles(record, each, commit, wal)
     mismatches = [entry["body"]["reason"] for entry in each.findings if entry["kind"] == "mismatch"]
     short = [line for line in lines if line.wal is not None and (line.measured or 0) > line.wal and not obstacles]
     cautions = [
@@ -110,7 +112,7 @@ def summary(record: Record, each: Transaction) -> Document:
         "as happens when a savepoint is rolled back"
         for line in short
     ]
-    if omitted := (commit or {}).get("omitted"):
+    if omitted := commit.get("omitted"):
         cautions.append(f"its last {omitted:,} statement(s) were not kept: DDL among them is neither seen nor undone")
     state = (
         "pending" if pending else "unavailable" if obstacles else "available" if wal and wal["chunks"] else "nothing"
@@ -125,7 +127,7 @@ def summary(record: Record, each: Transaction) -> Document:
     }
 
 
-def _obstacles(record: Record, each: Transaction, commit: Document, wal: Document | None) -> tuple[list[str], bool]:
+def _obstacles(record: Record, each: Transaction, commit: CommitBody, wal: Document | None) -> tuple[list[str], bool]:
     found = definitions.obstacles(commit, each.commit["tables"] if each.commit else (), wal["truncated"] if wal else ())
     if wal:
         found += [f"{table} has no full before image, as its replica identity is not FULL" for table in wal["partial"]]

@@ -4,8 +4,9 @@ Replies come in the order of their requests, so a queue is enough. Result rows a
 """
 
 import asyncio
+import types
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Generator, Iterable, Mapping
 from typing import Any, Protocol, TypeVar
 
 from pginterlock.bounded import Bounded
@@ -78,7 +79,7 @@ class Request:
         self.accepted = accepted
 
 
-_UNLISTED = Request(SYNC)  # stands for the requests of an exchange until its answer turns out to need decoding
+_UNLISTED = (Request(SYNC),)  # stands for the requests of an exchange until its answer turns out to need decoding
 
 
 class Backend(asyncio.Protocol):
@@ -111,7 +112,7 @@ class Backend(asyncio.Protocol):
         self._partial: list[bytes] = []
         self._missing = 0  # bytes still to come of the message in `_partial`
         self._streaming = 0  # and of one that is being relayed
-        self._usual: tuple[Callable[[bytes], object], Callable[[], Iterable[Request]]] | None = None
+        self._usual: tuple[Mapping[bytes, object], Callable[[], Iterable[Request]]] | None = None
         self._meaning: Any = None
         self._answer: bytes | None = None
 
@@ -141,7 +142,7 @@ class Backend(asyncio.Protocol):
         """The client has had only part of a message."""
         return self._streaming > 0
 
-    def send(self, data: bytes, requests: Iterable[Request], *, synced: bool) -> None:
+    def send(self, data: bytes, requests: Iterable[Request], synced: bool) -> None:
         """`synced`: the last message is a Sync, Query or FunctionCall. While `skipping`, send nothing but a Sync."""
         if self.lost:
             raise BackendLost
@@ -150,49 +151,43 @@ class Backend(asyncio.Protocol):
         self.skipping = False
         self._transport.write(data)
 
-    async def exchange(
-        self, data: bytes, requests: Callable[[], Iterable[Request]], *, synced: bool, usual: Bounded[bytes, _T] | None
-    ) -> _T | None:
+    def exchange(
+        self, data: bytes, requests: Callable[[], Iterable[Request]], synced: bool, usual: Bounded[bytes, _T]
+    ) -> Awaitable[_T | None]:
         """Send, and wait as `drain` does.
 
         If the whole answer comes in one read and is in `usual`, return what it means there, and decode nothing.
         Otherwise each of its messages goes to one of `requests()`, and the result is None.
         """
         self._meaning = self._answer = None
-        if usual is None or not synced or self._requests or self._partial:
-            self.send(data, requests(), synced=synced)
+        if not synced or self._requests or self._partial:
+            self.send(data, requests(), synced)
         else:
-            self.send(data, (_UNLISTED,), synced=True)
-            self._usual = usual.get, requests
-        while self._requests and not self.copying:
-            await self.wait()
-        meaning: _T | None = self._meaning
-        return meaning
+            self.send(data, _UNLISTED, True)
+            self._usual = usual, requests
+        return self.drain()
 
     def learn(self, usual: Bounded[bytes, _T], meaning: _T, quiet: frozenset[int]) -> None:
         """Make the answer to the last exchange a usual one, if it came whole and all its kinds are `quiet`."""
         if self._learns and self._answer and quiet.issuperset(peek.kinds(self._answer)):
             usual.put(self._answer, meaning)
 
-    async def drain(self) -> None:
+    @types.coroutine
+    def drain(self) -> Generator[Any, None, Any]:
         """Wait until every request is answered, or the backend wants COPY data."""
         while self._requests and not self.copying:
-            await self.wait()
-
-    async def room(self) -> None:
-        while not self.writable:
-            await self.wait()
-
-    async def wait(self) -> None:
-        """Return when something may have changed."""
-        if not self.lost:
+            if self.lost:
+                raise BackendLost
             self._waiting = True
-            try:
-                await self.stepper.park()
-            finally:
-                self._waiting = False
-        if self.lost and (self._requests or not self.writable):
-            raise BackendLost
+            yield from self.stepper.park()
+        return self._meaning
+
+    @types.coroutine
+    def room(self) -> Generator[Any, None, None]:
+        while not self.writable:
+            if self.lost:
+                raise BackendLost
+            yield from self.stepper.park()
 
     def copy(self, data: bytes, *, last: bool = False) -> None:
         """Send COPY data. `last`: it ends in CopyDone or CopyFail."""
@@ -205,8 +200,8 @@ class Backend(asyncio.Protocol):
             self._usual = None
             requests.clear()
             self._answer = data if len(data) <= USUAL_BYTES and not self._streaming else None
-            if self._answer and (meaning := usual[0](data)):
-                self._meaning, self.status = meaning, data[-1]
+            if self._answer and (meaning := usual[0].get(data)):
+                self._meaning, self.status, self._waiting = meaning, data[-1], False
                 self.stepper.resume()
                 return
             requests.extend(usual[1]())
@@ -259,6 +254,7 @@ class Backend(asyncio.Protocol):
             self._partial, self._answer = [data[at:]], None
         if self._waiting and (not requests or self.copying):
             self.output.write(data[start:at])  # the coroutine adds to this reply before it goes out
+            self._waiting = False
             self.stepper.resume()
         else:
             self.output.send(data[start:at])

@@ -165,7 +165,7 @@ class OwnQueries:
     async def ask_often(self, *statements: str) -> list[list[Row]]:
         """`ask_all` within a transaction, for answers that are ASCII and mostly the same. Do not change the result."""
         batch = self.batch(*statements)
-        results = await self._backend.exchange(batch.data + SYNC_MESSAGE, batch.requests, synced=True, usual=_RESULTS)
+        results = await self._backend.exchange(batch.data + SYNC_MESSAGE, batch.requests, True, _RESULTS)
         if results is None:
             batch.check()
             self._backend.learn(_RESULTS, batch.results, _QUIET)

@@ -21,8 +21,8 @@ _ACKNOWLEDGEMENTS = {
 _QUIET = frozenset(
     (*(message[0] for message in _ACKNOWLEDGEMENTS.values()), kinds.CLOSE_COMPLETE, COMMAND_COMPLETE, READY)
 )
-# Whole answers that say nothing but "done": the client's acknowledgements in each, and its CommandComplete.
-_DONE: Bounded[bytes, tuple[bytes, bytes]] = Bounded(1024)
+# Whole answers that say nothing but "done": the client's acknowledgements in each, its CommandComplete, and its rows.
+_DONE: Bounded[bytes, tuple[bytes, bytes, int | None]] = Bounded(1024)
 
 
 class StatementFailed(Exception):
@@ -39,13 +39,19 @@ class Result:
     passes_rows = True
     tag: bytes | None = None  # the whole CommandComplete
     tags = 0  # a Query of several reads has one for each
+    rows: int | None = None  # as it reports them
     error: dict[str, bytes] | None = None
+
+    def completed(self, tag: bytes, rows: int | None) -> bytes:
+        """Returns what the client gets now."""
+        self.tag, self.rows = tag, rows
+        return b""
 
     def take(self, kind: int, message: bytes) -> bytes | None:
         if kind == COMMAND_COMPLETE:
-            self.tag = message
             self.tags += 1
-        elif kind == ERROR:
+            return self.completed(message, peek.rows(message))
+        if kind == ERROR:
             error = backend.read(message)
             assert isinstance(error, backend.ErrorResponse)
             self.error = error.fields
@@ -58,10 +64,6 @@ class Result:
     @property
     def command(self) -> bytes:
         return peek.command(self.tag) if self.tag else b""
-
-    @property
-    def rows(self) -> int | None:
-        return peek.rows(self.tag) if self.tag else None
 
 
 class Payload:
@@ -76,7 +78,7 @@ class Payload:
 
     @staticmethod
     def query(text: bytes, result: Result) -> "Payload":
-        return Payload([(Query(text).encode(), None)], result, simple=True)
+        return Payload([(Query(text).encode(), None)], result, True)
 
     async def send(
         self, to: Backend, before: QueryBatch | None = None, after: QueryBatch | None = None, sync: bool = True
@@ -94,11 +96,11 @@ class Payload:
         elif not simple:
             data += SYNC_MESSAGE if sync else FLUSH_MESSAGE
         requests = partial(self._requests, before, after, sync)
-        if done := await to.exchange(data, requests, synced=sync or simple, usual=_DONE):
+        if done := await to.exchange(data, requests, sync or simple, _DONE):
             for _, accepted in messages:
                 if accepted:
                     accepted()
-            to.output.write(done[0] + (result.take(COMMAND_COMPLETE, done[1]) or b""))
+            to.output.write(done[0] + result.completed(done[1], done[2]))
             return
         while to.copying:
             await result.copy_in(to, b"" if simple else FLUSH_MESSAGE)
@@ -112,7 +114,7 @@ class Payload:
                 batch.check()
         if result.tag and result.tags == 1:
             acknowledgements = b"".join([_ACKNOWLEDGEMENTS.get(message[0], b"") for message, _ in messages])
-            to.learn(_DONE, (acknowledgements, result.tag), _QUIET)
+            to.learn(_DONE, (acknowledgements, result.tag, result.rows), _QUIET)
 
     async def send_all_but_execute(self, to: Backend) -> None:
         """For a statement that is refused where, on a direct connection, only its Execute could fail."""

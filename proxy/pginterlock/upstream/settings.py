@@ -30,7 +30,7 @@ class SessionSettings:
         self._parameters = dict(parameters)
         self._ceilings = dict(ceilings)
         self._forced = _FORCED_ON if backstop else ()
-        self._changed_in_transaction = False  # so it may change back when the transaction ends
+        self.changed_in_transaction = False  # so it may change back when the transaction ends
         self._has_chosen = False
         self._local = False
         self._told_read_only = False
@@ -45,6 +45,7 @@ class SessionSettings:
         # Otherwise two spellings of a statement's name might be one name to the backend.
         self.unicode_names = names[1] == "UTF8" and self.codec == "utf-8"
         self.standby = self._parameters.get("in_hot_standby") == b"on"
+        self.untold = self.read_only != self._told_read_only
         self.may_write = not self.read_only and not self.standby
 
     def encode(self, text: str) -> bytes:
@@ -69,10 +70,8 @@ class SessionSettings:
         return None if name == _DEFAULT_READ_ONLY and self._forced else message
 
     def news(self) -> bytes:
-        """What the client must be told before its next ReadyForQuery."""
-        if self._told_read_only == self.read_only:
-            return b""
-        self._told_read_only = self.read_only
+        """What the client must be told before its next ReadyForQuery, if `untold`."""
+        self._told_read_only, self.untold = self.read_only, False
         return backend.ParameterStatus(_DEFAULT_READ_ONLY.encode(), b"on" if self.read_only else b"off").encode()
 
     async def after_statement(self, facts: Facts, queries: "OwnQueries", *, opaque: bool) -> None:
@@ -81,7 +80,7 @@ class SessionSettings:
         settings = [s for s in facts.settings if s.via != "stored" and s.name in watched]
         if not settings and not opaque:
             return
-        self.stale = self._changed_in_transaction = True
+        self.stale = self.changed_in_transaction = True
         self._local = not opaque and all(setting.local for setting in settings)
         chosen = [setting for setting in settings if setting.name == _DEFAULT_READ_ONLY]
         if chosen and self._forced:
@@ -90,11 +89,11 @@ class SessionSettings:
             self._has_chosen = True
 
     def after_rollback_to(self) -> None:
-        self.stale |= self._changed_in_transaction
+        self.stale |= self.changed_in_transaction
 
     def after_transaction(self) -> None:
-        if self._changed_in_transaction:
-            self.stale, self._changed_in_transaction = True, False
+        if self.changed_in_transaction:
+            self.stale, self.changed_in_transaction = True, False
 
     async def suspend_backstop(self, queries: "OwnQueries") -> None:
         """Let the next statement write outside a transaction. `restore` ends that before anything else runs."""

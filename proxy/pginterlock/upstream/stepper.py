@@ -7,10 +7,11 @@ still belongs to a task, which takes over whenever it awaits anything else, and 
 import asyncio
 import types
 from asyncio.tasks import _enter_task, _leave_task
-from collections.abc import Callable, Coroutine, Generator
+from collections.abc import Callable, Coroutine, Generator, Iterable
 from typing import Any
 
 _PARKED, _ENDED = object(), object()
+_PARK = (_PARKED,)
 
 
 class Stepper:
@@ -24,13 +25,9 @@ class Stepper:
         self._end: BaseException = StopIteration()
         self._sleep: asyncio.Future[None] | None = None  # what the task waits for while the coroutine is parked
 
-    @types.coroutine
-    def park(self) -> Generator[Any, None, None]:
-        """Wait for `resume` or `wake`. Outside `run`, this is a wait for an ordinary future."""
-        if self._task:
-            yield _PARKED
-        else:
-            yield from self._slept()
+    def park(self) -> Iterable[Any]:
+        """`yield from` this to wait for `resume` or `wake`. Outside `run`, that is a wait for an ordinary future."""
+        return _PARK if self._task else self._slept()
 
     def wake(self) -> None:
         """Resume the coroutine at the event loop's next turn. Safe to call from anywhere."""

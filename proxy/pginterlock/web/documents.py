@@ -51,7 +51,7 @@ def ticket_document(ticket: Ticket) -> Document:
         "needs": [asdict(need) for need in ticket.needs],
         "fresh_values_offered": ticket.binding.loose_key is not None,
     }
-    return document if ticket.evidence is None else document | {"evidence": ticket.evidence}
+    return document if ticket.evidence is None else document | {"evidence": asdict(ticket.evidence)}
 
 
 def grant_document(grant: Grant) -> Document:

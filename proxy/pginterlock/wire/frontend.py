@@ -1,5 +1,6 @@
 """What a client sends once it has logged in. Strings stay bytes: only the connection knows their encoding."""
 
+import struct
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -8,6 +9,8 @@ from pginterlock.wire.framing import ProtocolError, Reader, array, frame, string
 
 STATEMENT = b"S"
 PORTAL = b"P"
+
+_COUNT, _SIZE = struct.Struct("!H").unpack_from, struct.Struct("!i").unpack_from
 
 
 @dataclass(frozen=True, slots=True)
@@ -140,7 +143,7 @@ Message = (
 _DECODERS: dict[int, Callable[[Reader], Message]] = {
     ord("Q"): lambda r: Query(r.string()),
     ord("P"): lambda r: Parse(r.string(), r.string(), r.array("I")),
-    ord("B"): lambda r: Bind(r.string(), r.string(), r.array("h"), r.values(), r.array("h")),
+    ord("B"): lambda r: Bind(*bind_fields(r.rest())),
     ord("D"): lambda r: Describe(_target(r), r.string()),
     ord("E"): lambda r: Execute(r.string(), r.signed(4)),
     ord("C"): lambda r: Close(_target(r), r.string()),
@@ -154,11 +157,33 @@ _DECODERS: dict[int, Callable[[Reader], Message]] = {
 }
 
 
+def bind_fields(body: bytes) -> tuple[bytes, bytes, tuple[int, ...], tuple[bytes | None, ...], tuple[int, ...]]:
+    """The fields of a Bind, in one pass: every write with parameters has one."""
+    try:
+        portal, statement, rest = body.split(b"\0", 2)
+        (count,) = _COUNT(rest)
+        formats = struct.unpack_from(f"!{count}h", rest, 2) if count else ()
+        at = 4 + 2 * count
+        values: list[bytes | None] = []
+        for _ in range(_COUNT(rest, at - 2)[0]):
+            (size,) = _SIZE(rest, at)
+            if size < -1:
+                raise ValueError
+            at += 4 + max(size, 0)
+            values.append(None if size < 0 else rest[at - size : at])
+        return portal, statement, formats, tuple(values), struct.unpack(f"!{_COUNT(rest, at)[0]}h", rest[at + 2 :])
+    except (ValueError, struct.error):
+        raise ProtocolError("the fields of a Bind do not fill its message") from None
+
+
 def _target(reader: Reader) -> bytes:
     kind = reader.take(1)
     if kind not in (STATEMENT, PORTAL):
         raise ProtocolError(f"invalid Describe or Close subtype {kind[0]}")
     return kind
+
+
+_COMMON: dict[bytes, Message] = {one.encode(): one for one in (Describe(PORTAL, b""), Execute(b""))}
 
 
 def decode(kind: int, body: bytes) -> Message:
@@ -172,4 +197,4 @@ def decode(kind: int, body: bytes) -> Message:
 
 def read(message: bytes) -> Message:
     """`decode`, for a message with its header."""
-    return decode(message[0], message[5:])
+    return (len(message) <= 10 and _COMMON.get(message)) or decode(message[0], message[5:])

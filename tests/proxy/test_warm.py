@@ -1,4 +1,4 @@
-"""Transactions that a connection has run before take a faster path, which must be one that nobody can tell apart.
+"""Transactions that a connection has run before find their plans and answers cached. Nobody can tell them apart.
 
 INTERLOCK_SEEDS runs more of the random ones.
 """
