@@ -8,13 +8,13 @@ from collections.abc import Hashable
 from typing import TYPE_CHECKING, NamedTuple
 
 from pginterlock.bounded import Bounded
-from pginterlock.gates.parsers import Parsers
 from pginterlock.gates.plan import ENTRIES, KEY_SIZE, LARGE_TEXT, PlanCache
 from pginterlock.gates.settings import Settings
 from pginterlock.radius.backend import Row
 from pginterlock.radius.measure import Table
 from pginterlock.sql.catalog import Catalog
 from pginterlock.sql.facts import Statement
+from pginterlock.sql.parser_pool import Parsers
 from pginterlock.sql.statements import analyze
 from pginterlock.upstream.identity import Identity
 
