@@ -169,7 +169,7 @@ async def test_a_locked_table_is_not_waited_for(agent):
     assert len(found.named) == 3
 
 
-@pytest.mark.parametrize("name", ["RELATIONS", "RULES", "FAMILY", "PARTITION_KEYS", "REFERRING_TABLES"])
+@pytest.mark.parametrize("name", ["RELATIONS", "RULES", "FAMILY", "REFERRING_TABLES"])
 async def test_catalog_queries_stay_far_below_the_jit_threshold(agent, name):
     sql = getattr(catalog_sql, name)
     arguments = ["{NULL}", "{t}", "{}", "{NULL}", "{f}"] if name == "RELATIONS" else ["{1259}"]

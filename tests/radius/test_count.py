@@ -3,7 +3,9 @@ import random
 import pytest
 
 from pginterlock.radius import count
-from tests.radius.agent import text_values
+from pginterlock.radius.backend import NO_VALUES
+from pginterlock.radius.estimate import Estimate
+from tests.radius.agent import TIMEOUT, text_values
 
 CASCADE = "ON DELETE CASCADE ON UPDATE CASCADE"
 
@@ -190,6 +192,22 @@ async def test_an_update_of_a_partition_key_says_how_it_will_be_measured(agent):
     assert (moving.operation, moving.rows) == ("update", 2)
     assert "a delete and an insert" in moving.note
     assert (await agent.confirm("UPDATE t SET n = 1"))[0].note is None
+
+
+async def test_counting_an_update_asks_the_catalog_nothing_about_partitions(agent, monkeypatch):
+    await agent.run("""
+        CREATE TABLE t (id int, region int, n int) PARTITION BY LIST (id);
+        CREATE TABLE t1 PARTITION OF t DEFAULT PARTITION BY LIST (region); CREATE TABLE t11 PARTITION OF t1 DEFAULT;
+        INSERT INTO t VALUES (1, 1, 1)
+    """)
+    assert (await agent.relation("t")).partition_columns == {"id", "region"}
+    assert (await agent.relation("t1")).partition_columns == {"region"}
+    statement, catalog = await agent.read("UPDATE t SET region = 2 WHERE id = 1")
+    ask, asked = agent.backend.ask, []
+    monkeypatch.setattr(agent.backend, "ask", lambda sql, *values: asked.append(sql) or ask(sql, *values))
+    [moving] = await count.confirm(agent.backend, statement, NO_VALUES, catalog, Estimate(), timeout=TIMEOUT)
+    assert (moving.rows, asked) == (1, [])
+    assert "a delete and an insert" in moving.note
 
 
 async def test_truncate_and_drop_count_whole_tables(agent):

@@ -79,6 +79,7 @@ class _Found:
         self.views: dict[int, _Record] = {}
         self.with_rules: set[int] = set()
         self.family: dict[int, list[_Record]] = defaultdict(list)
+        self.partition_columns: dict[int, set[str]] = defaultdict(set)
         self.textual = set(_TEXTUAL)
 
     async def load(self, tables: Sequence[Name], functions: Sequence[Name], oids: Iterable[int]) -> Any:
@@ -104,6 +105,8 @@ class _Found:
             for member in await ask_document(self.backend, catalog_sql.FAMILY, array(related)):
                 if member["oid"] != member["origin"]:
                     self.family[int(member["origin"])].append(member)
+                if member["partition_key"] and not member["above"]:
+                    self.partition_columns[int(member["origin"])].update(member["partition_key"])
         return answer
 
     def missing(self) -> set[int]:
@@ -150,6 +153,7 @@ class _Found:
             filenode=int(record["filenode"]),
             root=next((_name(each) for each in above if each["kind"] == "p" and not each["partition"]), None),
             relatives=tuple(_name(member) for member in (*above, *below)),
+            partition_columns=frozenset(self.partition_columns.get(oid, ())),
             unique_keys=() if below and record["kind"] != "p" else tuple(unique),
             referenced_by=tuple(dict.fromkeys(key for each in keyed for key in self._keys(each))),
             runs_code=oid in self.with_rules or any(each["triggers"] for each in (record, *below)),

@@ -116,7 +116,9 @@ RULES = document_sql(f"""
         ) OFFSET 0) tree(tables)
 """)
 
-_FAMILY = """
+# Each relation's ancestors, itself and its descendants. A partition's copies of its parent's keys are not its own.
+# A partitioned table depends internally on each column of its key, those inside expressions too. 1259 is pg_class.
+FAMILY = document_sql(f"""
     WITH RECURSIVE up(origin, oid) AS (
         SELECT o, o FROM @unnest((SELECT $1::@oid[])) o
         UNION
@@ -129,14 +131,13 @@ _FAMILY = """
         SELECT @array_agg(origin) origins, @array_agg(oid) oids, @array_agg(above) aboves
         FROM (SELECT *, true FROM up WHERE oid <> origin UNION ALL SELECT *, false FROM down) f(origin, oid, above)
     )
-"""
-
-# Each relation's ancestors, itself and its descendants. A partition's copies of its parent's keys are not its own.
-FAMILY = document_sql(f"""
-    {_FAMILY}
     SELECT @json_agg(@json_build_object(
         'origin', w.origin, 'oid', c.oid, 'above', w.above, 'schema', {SCHEMA_OF_C}, 'name', c.relname,
         'kind', c.relkind, 'partition', c.relispartition, 'rows', c.reltuples::@int8, 'triggers', {_RUNS_CODE},
+        'partition_key', CASE WHEN c.relkind = 'p' THEN ARRAY(
+            SELECT (SELECT a.attname FROM @pg_attribute a WHERE a.attrelid = c.oid AND a.attnum = d.objsubid)
+            FROM (SELECT * FROM @pg_depend WHERE classid = 1259::@oid AND objid = c.oid OFFSET 0) d
+            WHERE d.deptype = 'i' AND d.refobjid = c.oid) END,
         'own_keys', c.relhastriggers AND EXISTS (SELECT FROM {keys_to("c.oid")} WHERE k.conparentid = 0::@oid)))
     FROM family, ROWS FROM (@unnest(origins), @unnest(oids), @unnest(aboves)) w(origin, oid, above), {CLASS_OF_W}
 """)
@@ -149,15 +150,6 @@ TEXTUAL_TYPES = document_sql("""
 OPERATOR_SCHEMAS = document_sql("""
     SELECT @json_agg(@json_build_array(o.oid, (SELECT n.nspname FROM @pg_namespace n WHERE n.oid = o.oprnamespace)))
     FROM @pg_operator o WHERE o.oid = ANY ($1::@oid[])
-""")
-
-# A partitioned table depends internally on each column of its key, those inside expressions too. 1259 is pg_class.
-PARTITION_KEYS = document_sql(f"""
-    {_FAMILY}
-    SELECT @json_agg(a.attname) FROM family, ROWS FROM (@unnest(oids), @unnest(aboves)) w(oid, above),
-        LATERAL (SELECT * FROM @pg_depend WHERE classid = 1259::@oid AND objid = w.oid OFFSET 0) d,
-        LATERAL (SELECT * FROM @pg_attribute WHERE attrelid = w.oid AND attnum = d.objsubid OFFSET 0) a
-    WHERE NOT w.above AND d.deptype = 'i' AND d.refobjid = w.oid
 """)
 
 REFERRING_TABLES = document_sql(f"""

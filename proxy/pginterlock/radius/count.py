@@ -6,14 +6,12 @@ A count becomes an approval's ceiling, so where it cannot be exact it errs upwar
 from contextlib import suppress
 from dataclasses import replace
 
-from pginterlock.radius import catalog_sql
 from pginterlock.radius.backend import Bound, ProbeError, Queries
 from pginterlock.radius.cascade import Change, reported_name, steps
-from pginterlock.radius.document import ask_document
 from pginterlock.radius.estimate import Estimate, merged
 from pginterlock.radius.evidence import RowCount
 from pginterlock.radius.prober import TIMED_OUT, Prober, volatile_call
-from pginterlock.radius.quoting import array, qualify
+from pginterlock.radius.quoting import qualify
 from pginterlock.radius.reach import Reach, operator_schemas, seed
 from pginterlock.radius.views import assigned_in, tables_under
 from pginterlock.radius.whole import whole_tables
@@ -79,7 +77,7 @@ class _Counter:
                 found = await self._count(target, named, change)
             else:
                 found = self._follow_blindly(change, self._without_target(change, counts))
-            counts += [replace(found[0], note=found[0].note or await self._caveat(change)), *found[1:]]
+            counts += [replace(found[0], note=found[0].note or _caveat(change)), *found[1:]]
         # A cascade that reaches no rows has no count, and is accounted for all the same.
         counted = {(effect.table, effect.operation) for _, _, effect in steps(changes, self.catalog)}
         counted.update((count.table, count.operation) for count in counts)
@@ -192,14 +190,13 @@ class _Counter:
             counts.append(count)
         return [count for count in counts if count.rows != 0]
 
-    async def _caveat(self, change: Change) -> str | None:
-        if change.relation.runs_code:
-            return "its triggers or rules may change more"
-        if change.operation == "update" and change.relation.kind == "p":
-            key = await ask_document(self.prober.backend, catalog_sql.PARTITION_KEYS, array([change.relation.oid]))
-            if not change.columns.isdisjoint(key):
-                return "a row that moves to another partition is measured as a delete and an insert"
-        return None
+
+def _caveat(change: Change) -> str | None:
+    if change.relation.runs_code:
+        return "its triggers or rules may change more"
+    if change.operation == "update" and not change.columns.isdisjoint(change.relation.partition_columns):
+        return "a row that moves to another partition is measured as a delete and an insert"
+    return None
 
 
 def _reason(error: ProbeError) -> str:

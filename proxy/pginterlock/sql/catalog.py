@@ -34,7 +34,9 @@ class Relation:
     rows: int | None = None  # from statistics; None when there are none
     filenode: int = 0
     root: Name | None = None  # the top of its partition tree, if it is a partition
-    relatives: tuple[Name, ...] = ()  # ancestors and descendants, by partitioning or inheritance
+    # Ancestors and descendants, by partitioning or inheritance. There may be thousands, so the hash leaves them out.
+    relatives: tuple[Name, ...] = field(default=(), hash=False)
+    partition_columns: frozenset[str] = frozenset()  # in its partition key, or in that of a partition below it
     unique_keys: tuple[frozenset[str], ...] = ()  # valid, immediate and total, and true of the children too
     referenced_by: tuple[ForeignKey, ...] = ()
     runs_code: bool = False  # it has user triggers or rules
