@@ -17,6 +17,7 @@ from pginterlock.server.peers import Alone, Supervised
 from pginterlock.server.state_lock import sole_server
 from pginterlock.server.supervisor import Supervisor
 from pginterlock.server.worker import Extension, Worker
+from pginterlock.sql.parser_pool import share_memory_among
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +33,7 @@ def _serve(loaded: LoadedConfig, extend: Extension | None) -> int:
     listeners, admin = bind("listen", config.listen), bind("admin", config.admin)
     logs.configure(config.log_level)
     _raise_file_limit(2 * config.limits.connections // config.workers + 256)
+    share_memory_among(config.workers)
     _announce(loaded, listeners)
     if config.workers == 1:
         return _run(Worker(loaded, Alone(LoginLimits(config.limits.connections)), listeners, admin, extend=extend))

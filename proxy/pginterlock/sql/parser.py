@@ -1,6 +1,9 @@
 """Postgres's own parser and scanner. pglast is GPL-3.0-or-later, and this is the only module that imports it."""
 
+import json
 import re
+from bisect import bisect_right
+from itertools import count
 from typing import Any, NamedTuple
 
 import orjson
@@ -15,11 +18,23 @@ _TOO_DEEP = (
     "the statement is nested too deeply: the limit is about 500 chained operators, 1,000 chained UNIONs or "
     "100 nested subqueries"
 )
+_TOO_LARGE = (
+    "the statement has too many values to parse in the memory that the proxy has. "
+    "Send the data with COPY, or in smaller statements."
+)
+_NO_MEMORY = ("out of memory", "string buffer exceeds", "invalid memory alloc request")
 _MAX_REPEATED_TOKENS = 1_000_000
 _ROW_ASSIGNMENT = re.compile(r"\)\s*(?:=|/\*|--)")
-_WIDE_DOLLAR_TAG = re.compile(r"\$[A-Za-z0-9_]*[^\x00-\x7f][A-Za-z0-9_\x80-\U0010ffff]*\$")
+_POSSIBLE_TAG = re.compile(r"(?<=\$)[A-Za-z_\x80-\U0010ffff][A-Za-z0-9_\x80-\U0010ffff]*+(?=\$)")
 _WIDE = re.compile(r"[^\x00-\x7f]")
 _UPDATE = re.compile("update", re.IGNORECASE)
+
+
+class TooLarge(SqlError):
+    """The parse ran out of memory."""
+
+    def __init__(self, message: str = _TOO_LARGE, position: int | None = None, sqlstate: str = "54001") -> None:
+        super().__init__(message, position, sqlstate)
 
 
 class Token(NamedTuple):
@@ -34,11 +49,10 @@ def parse(text: str) -> list[Node]:
     if _ROW_ASSIGNMENT.search(text) and _UPDATE.search(text):
         _limit_repetition(scan(text))
     try:
-        statements: list[Node] = orjson.loads(parser.parse_sql_json(text))["stmts"]
+        statements: list[Node] = _tree(parser.parse_sql_json(text))["stmts"]
     except parser.ParseError as error:
-        raise _explained(error, text) from None
-    except orjson.JSONDecodeError:
-        raise SqlError(_TOO_DEEP, sqlstate="54001") from None
+        message, index = error.args
+        raise _explained(message, index, text) from None
     except UnicodeError:
         raise SqlError('invalid byte sequence for encoding "UTF8"', sqlstate="22021") from None
     return statements
@@ -56,16 +70,16 @@ def parse_block(body: str) -> Node:
 
 def scan(text: str, *, comments: bool = False) -> list[Token]:
     _require_text(text)
-    # pglast takes quadratic time to place tokens in non-ASCII text. To the scanner every such character is a letter.
-    plain = text if text.isascii() or _WIDE_DOLLAR_TAG.search(text) else _WIDE.sub("Q", text)
+    plain = _Ascii(text)
     try:
-        found = parser.scan(plain)
+        found = parser.scan(plain.text)
     except parser.ParseError as error:
-        raise _explained(error, text) from None
+        message, index = error.args
+        raise _explained(message, index and plain.original(index), text) from None
     except UnicodeError:
         raise SqlError('invalid byte sequence for encoding "UTF8"', sqlstate="22021") from None
     return [
-        Token(start, end + 1, text[start] if name.startswith("ASCII_") else name)
+        Token(plain.original(start), plain.original(end + 1), plain.text[start] if name.startswith("ASCII_") else name)
         for start, end, name, _ in found
         if comments or name not in ("C_COMMENT", "SQL_COMMENT")
     ]
@@ -78,18 +92,57 @@ def prettify(text: str) -> str | None:
         return None
 
 
+class _Ascii:
+    """ASCII text with the same tokens, because pglast takes quadratic time to place tokens in any other.
+
+    To the scanner every other character is a letter, so any letter can stand for it. Only in the tag of a dollar quote
+    does it matter which, so whatever may be such a tag gets a name of its own.
+    """
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self._ends = [0]  # where each new name ends
+        self._shifts = [0]  # how much longer the original is, up to there
+        if not text.isascii():
+            tags = dict.fromkeys(_POSSIBLE_TAG.findall(text))
+            unused = (name for number in count() if (name := f"Q{number}") not in tags)
+            self._names = {tag: tag if tag.isascii() else next(unused) for tag in tags}
+            self.text = _WIDE.sub("Q", _POSSIBLE_TAG.sub(self._rename, text))
+
+    def _rename(self, tag: re.Match[str]) -> str:
+        name = self._names[tag[0]]
+        self._shifts.append(self._shifts[-1] + len(tag[0]) - len(name))
+        self._ends.append(tag.end() - self._shifts[-1])
+        return name
+
+    def original(self, index: int) -> int:
+        return index + self._shifts[bisect_right(self._ends, index) - 1]
+
+
+def _tree(document: str) -> Any:
+    try:
+        return orjson.loads(document)
+    except orjson.JSONDecodeError as error:
+        if "memory" not in error.msg:
+            raise SqlError(_TOO_DEEP, sqlstate="54001") from None
+    # orjson first reserves many times the document's size. The slower reader takes only what the tree needs.
+    try:
+        return json.loads(document)
+    except RecursionError:
+        raise SqlError(_TOO_DEEP, sqlstate="54001") from None
+
+
 def _require_text(text: str) -> None:
     # The parser would stop at a NUL, and leave the rest unjudged.
     if "\0" in text:
         raise SqlError("the text holds a NUL character", text.index("\0") + 1)
 
 
-def _explained(error: Exception, text: str) -> SqlError:
-    message, index = error.args
+def _explained(message: str, index: int | None, text: str) -> SqlError:
     if message.startswith(("stack depth limit", "memory exhausted")):
         return SqlError(_TOO_DEEP, sqlstate="54001")
-    if message.startswith("out of memory"):
-        return SqlError("the statement is too large to parse", sqlstate="54000")
+    if message.startswith(_NO_MEMORY):
+        return TooLarge()
     if index is None and message.endswith("at end of input"):
         index = len(text)
     if len(message) > 300:  # an unterminated literal is quoted whole

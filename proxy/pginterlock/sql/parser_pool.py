@@ -9,40 +9,79 @@ import threading
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 
-from pginterlock.sql.facts import SqlError, Statement
+from pginterlock.sql.facts import Statement
+from pginterlock.sql.parser import TooLarge
+from pginterlock.sql.parser_memory import Allowance, allowance, available_memory
 from pginterlock.sql.statements import analyze
 
-PROCESSES = 2
-# A parse tree takes nearly a kilobyte for each value, so the size of the text alone is no bound.
-MEMORY_BYTES = 4 * 1024**3
+_workers = 1
+
+
+def share_memory_among(workers: int) -> None:
+    """Says how many workers have a pool of their own. It is called before they are forked."""
+    global _workers
+    _workers = workers
 
 
 class Parsers:
-    def __init__(self) -> None:
-        self._pool: ProcessPoolExecutor | None = None
+    """Each statement has a process to itself, so one that exhausts its process fails alone."""
+
+    def __init__(self, allowed: Allowance | None = None) -> None:
+        allowed = allowed or allowance(available_memory(), _workers)
+        self._all = [_Parser(allowed.memory) for _ in range(allowed.processes)]
+        # Last in, first out: a second process starts only when two statements overlap.
+        self._idle: asyncio.LifoQueue[_Parser] = asyncio.LifoQueue()
+        for parser in self._all:
+            self._idle.put_nowait(parser)
 
     async def analyze(self, text: str) -> list[Statement]:
-        if self._pool is None:
-            self._pool = ProcessPoolExecutor(PROCESSES, multiprocessing.get_context("spawn"), _confine)
-        pool = self._pool
+        parser = await self._idle.get()
         try:
-            return await asyncio.get_running_loop().run_in_executor(pool, analyze, text)
-        except (BrokenProcessPool, MemoryError) as error:
-            pool.shutdown(wait=False)
-            if self._pool is pool:
-                self._pool = None
-            message = "the statement has too many values to parse. Send the data with COPY, or in smaller parts."
-            raise SqlError(message, sqlstate="54001") from error
+            return await parser.analyze(text)
+        finally:
+            self._idle.put_nowait(parser)
 
     def close(self) -> None:
-        if self._pool:
-            self._pool.shutdown(wait=False, cancel_futures=True)
+        for parser in self._all:
+            parser.close()
 
 
-def _confine() -> None:
-    with contextlib.suppress(ValueError, OSError):  # a lower limit is already in force
-        resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, MEMORY_BYTES))
+class _Parser:
+    """One process, started when it is needed."""
+
+    def __init__(self, memory: int) -> None:
+        self._memory = memory
+        self._process: ProcessPoolExecutor | None = None
+
+    async def analyze(self, text: str) -> list[Statement]:
+        if self._process:
+            # A used process may have been killed while idle, or be exhausted by text whose client has left.
+            # So only a failure in a new process is this statement's own.
+            with contextlib.suppress(TooLarge):
+                return await self._ask(self._process, text)
+        self._process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _confine, (self._memory,))
+        return await self._ask(self._process, text)
+
+    async def _ask(self, process: ProcessPoolExecutor, text: str) -> list[Statement]:
+        try:
+            return await asyncio.get_running_loop().run_in_executor(process, analyze, text)
+        except (BrokenProcessPool, MemoryError, TooLarge):
+            self.close()
+            raise TooLarge from None
+
+    def close(self) -> None:
+        if self._process:
+            self._process.shutdown(wait=False, cancel_futures=True)
+            self._process = None
+
+
+def _confine(memory: int) -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
+    # A parser that runs out of memory may crash, or print its allocations among the proxy's log lines.
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+    with contextlib.suppress(ValueError, OSError):  # a lower limit is already in force
+        resource.setrlimit(resource.RLIMIT_AS, (memory, memory))
 
 
 def _end_with_parent() -> None:
