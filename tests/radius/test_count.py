@@ -210,6 +210,14 @@ async def test_counting_an_update_asks_the_catalog_nothing_about_partitions(agen
     assert "a delete and an insert" in moving.note
 
 
+async def test_an_update_after_too_many_writes_is_unknown_and_not_taken_for_an_upsert(agent, monkeypatch):
+    await agent.run("CREATE TABLE t AS SELECT generate_series(1, 50) n")
+    sql = "WITH i AS (INSERT INTO t SELECT 0), u AS (UPDATE t SET n = 1) SELECT"
+    monkeypatch.setattr(count.probes, "_MAX_COPIED", len(sql))
+    counts = await agent.confirm(sql)
+    assert [(each.operation, each.rows) for each in counts] == [("insert", 1), ("update", None)]
+
+
 async def test_truncate_and_drop_count_whole_tables(agent):
     await agent.run("""
         CREATE TABLE a (id int PRIMARY KEY) PARTITION BY RANGE (id);

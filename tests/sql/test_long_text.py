@@ -1,9 +1,131 @@
 """Text of up to 65,536 characters is read on the event loop, so the work must stay in proportion to its length."""
 
 import random
+import sys
+import threading
 
-from pginterlock.sql import parser
+import pytest
+
+from pginterlock.sql import folding, parser, probes
 from pginterlock.sql.facts import SqlError
+from pginterlock.sql.lineage import redact, trace
+from pginterlock.sql.off_loop import INLINE_CHARACTERS, off_loop
+from pginterlock.sql.statements import analyze, inline_execute
+from tests.sql.test_lineage import CATALOG
+
+
+def listed(item, count, separator=", "):
+    return separator.join(item.replace("#", str(number)) for number in range(count))
+
+
+def row_assignment(columns):
+    return f"UPDATE users SET ({listed('c#', columns)}) = ({listed('#', columns)})"
+
+
+def lines_run(function, text):
+    """A measure of work that does not depend on the machine."""
+    lines, before = 0, sys.gettrace()
+
+    def count(*_):
+        nonlocal lines
+        lines += 1
+        return count
+
+    sys.settrace(count)
+    try:
+        function(text)
+    finally:
+        sys.settrace(before)
+    return lines
+
+
+def masked(text):
+    return redact(text, frozenset({"pin"}))
+
+
+@pytest.mark.parametrize(
+    ("function", "text"),
+    [
+        (analyze, lambda n: f"DELETE FROM t WHERE f({listed('#', 5 * n)}) IN ({listed('f(#)', n)})"),
+        (analyze, lambda n: f"DELETE FROM t WHERE {'(a <> 1 OR (b AND ' * n}f({listed('#', 20 * n)}){'))' * n}"),
+        (analyze, lambda n: f"SELECT {'age(' * n}{listed('#', 20 * n)}{')' * n}"),
+        (masked, lambda n: f"SELECT {'f(' * n}pin, {listed('#', 20 * n)}{')' * n}"),
+        (masked, lambda n: f"SELECT {'(SELECT ' * n}pin, {listed('#', 20 * n)}{') IN (SELECT 1)' * n}"),
+    ],
+    ids=["left side of IN", "nested OR", "nested age", "nested calls", "nested subqueries"],
+)
+def test_four_times_the_text_takes_about_four_times_the_work(function, text):
+    assert lines_run(function, text(24)) < 5 * lines_run(function, text(6))
+
+
+def test_sqlglot_gets_a_bounded_number_of_operations_from_one_text(monkeypatch):
+    fold, folded = folding._fold, []
+    monkeypatch.setattr(folding, "_fold", lambda *given: folded.append(given) or fold(*given))
+    repeated = analyze(listed("DELETE FROM t WHERE 1 = 0 OR 3 - 5 < 2 * 2", 400, ";"))
+    assert all(one.facts.writes[0].always_true for one in repeated) and len(folded) == 4
+    different = analyze(listed("DELETE FROM t WHERE # > -1", 400, ";"))
+    assert sum(one.facts.writes[0].always_true for one in different) == folding.MAX_FOLDS == len(folded) - 4
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        (f"DROP TABLE {listed('t#', 5001)}", "5,001 tables"),
+        (f"SELECT {listed('f#()', 5001)}", "5,001 functions"),
+        (f"TRUNCATE {listed('t', 5001)}", "5,001 writes"),
+        (f"ALTER TABLE t {listed('DROP c#', 5001)}", "5,001 changes"),
+        (row_assignment(230), "one by one"),
+        (f"SELECT '{'x' * 70_000}'; {row_assignment(230)}", "one by one"),
+        (f"SELECT 1 {'+' * 4000} 1", "Put spaces"),
+        (f"SELECT 1 {'/**/' * 4000}", "Put spaces"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_text_that_would_take_too_long_is_refused_with_the_reason(text, said):
+    with pytest.raises(SqlError, match=said) as caught:
+        analyze(text)
+    assert caught.value.sqlstate == "54001"
+
+
+def test_text_near_those_limits_is_read():
+    assert len(analyze(row_assignment(220))[0].facts.writes[0].set_columns) == 220
+    assert len(analyze(f"SELECT '{'+' * 9000}'")) == 1
+
+
+def test_a_block_whose_statements_add_up_to_too_large_a_tree_is_computed_sql():
+    def hazards(count):
+        return analyze(f"DO $$BEGIN {f'EXECUTE $x${row_assignment(100)}$x$;' * count} END$$")[0].facts.hazards
+
+    assert (hazards(1), hazards(10)) == (set(), {"dynamic_sql"})
+
+
+def test_an_argument_is_not_repeated_without_bound():
+    prepare = f"PREPARE p AS SELECT {listed('$1', 1000)}"
+    assert inline_execute("EXECUTE p('x')", prepare).count("'x'") == 1000
+    with pytest.raises(SqlError, match="too long to repeat"):
+        inline_execute(f"EXECUTE p('{'x' * 2000}')", prepare)
+
+
+def test_columns_that_double_at_each_level_are_not_followed_for_ever():
+    def doubled(levels):
+        return trace(f"{'SELECT *, * FROM (' * levels}TABLE users{') x' * levels}", CATALOG)
+
+    assert doubled(5).complete and not doubled(40).complete
+
+
+def test_each_of_many_writes_has_a_target_and_only_the_first_can_be_asked_about():
+    found = probes.targets(f"WITH {listed('c# AS (DELETE FROM t# WHERE a)', 1000)} UPDATE t SET a = 1")
+    assert [target.table.name for target in found] == [*listed("t#", 1000).split(", "), "t"]
+    assert found[100].rows([]) and found[-1].rows([]) is None and found[-1].preview([], 1) is None
+
+
+async def test_long_text_is_read_in_another_thread_with_the_same_results():
+    assert await off_loop(INLINE_CHARACTERS, threading.get_ident) == threading.get_ident()
+    assert await off_loop(INLINE_CHARACTERS + 1, threading.get_ident) != threading.get_ident()
+    deep = f"SELECT {listed('#', 400, ' + ')}"
+    assert await off_loop(INLINE_CHARACTERS + 1, analyze, deep) == analyze(deep)
+    with pytest.raises(SqlError, match="nested too deeply"):
+        await off_loop(INLINE_CHARACTERS + 1, analyze, f"SELECT {listed('1', 30_000, '+')}")
 
 
 def test_the_scanner_is_given_only_ascii_and_finds_the_same_tokens(monkeypatch):

@@ -18,6 +18,7 @@ from pginterlock.radius.whole import whole_tables
 from pginterlock.sql import probes
 from pginterlock.sql.catalog import Catalog, Relation
 from pginterlock.sql.facts import Facts, Statement
+from pginterlock.sql.off_loop import off_loop
 
 GLANCE_ROWS = 10_000  # a first, short count: past this many, a timeout still leaves a figure
 CASCADE_ROWS = 1_000_000  # following keys keeps each row's address in the backend's memory
@@ -53,7 +54,7 @@ class _Counter:
         self.guesses = {(count.table, count.operation): count.rows for count in estimate.counts}
 
     async def counts(self) -> list[RowCount]:
-        targets = probes.targets(self.statement.text)
+        targets = await off_loop(len(self.statement.text), probes.targets, self.statement.text)
         counts: list[RowCount] = []
         changes = []
         for write in self.facts.writes:

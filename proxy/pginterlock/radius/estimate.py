@@ -16,6 +16,7 @@ from pginterlock.radius.views import assigned_in, tables_under
 from pginterlock.sql import probes
 from pginterlock.sql.catalog import Catalog, Relation
 from pginterlock.sql.facts import Facts, Name, Statement
+from pginterlock.sql.off_loop import off_loop
 
 # Only VERBOSE names a table's schema.
 _EXPLAIN = "EXPLAIN (FORMAT JSON, VERBOSE) "
@@ -68,7 +69,8 @@ def merged(counts: Iterable[RowCount]) -> list[RowCount]:
 async def explain(
     backend: Queries, statement: Statement, bound: Bound, catalog: Catalog, *, timeout: float
 ) -> Estimate:
-    inner = probes.plannable(statement.text) if statement.facts.plannable else None
+    text = statement.text
+    inner = await off_loop(len(text), probes.plannable, text) if statement.facts.plannable else None
     if inner is None:
         return Estimate()
     try:
@@ -89,10 +91,13 @@ async def explain(
         catalog = replace(catalog, relations={**catalog.relations, **others.relations})
     relations = {relation.name: relation for relation in catalog.relations.values()}
 
-    direct: list[tuple[Change, int]] = []
-    for name, node in zip(names, nodes, strict=True):
-        if name in relations:
-            direct += [(change, _rows(node)) for change in _changes(node, relations[name], statement.facts, catalog)]
+    written = [(relations[name], node) for name, node in zip(names, nodes, strict=True) if name in relations]
+    assigned = _assigned(statement.facts, catalog)
+    direct = [
+        (change, _rows(node))
+        for relation, node in written
+        for change in _changes(node, relation, statement.facts, assigned.get(relation.oid))
+    ]
     counts = [RowCount(change.table, change.operation, rows, "estimated") for change, rows in direct]
     return Estimate(merged([*counts, *_fan_out(direct, catalog)]), sum(each["Total Cost"] for each in plans))
 
@@ -111,20 +116,28 @@ def _rows(node: Any) -> int:
     return min(int(fed), _MOST_ROWS)
 
 
-def _changes(node: Any, relation: Relation, facts: Facts, catalog: Catalog) -> list[Change]:
+def _assigned(facts: Facts, catalog: Catalog) -> dict[int, frozenset[str]]:
+    """By OID, the columns that the statement sets in each relation that it writes to, also through a view."""
+    by_name: dict[Name, set[str]] = defaultdict(set)
+    for write in facts.writes:
+        by_name[write.table] |= write.set_columns
+    assigned: dict[int, frozenset[str]] = defaultdict(frozenset)
+    for name, columns in by_name.items():
+        if named := catalog.named.get(name):
+            for table in (named, *tables_under(named, catalog)):
+                assigned[table.oid] |= assigned_in(table, named, frozenset(columns), catalog)
+    return assigned
+
+
+def _changes(node: Any, relation: Relation, facts: Facts, columns: frozenset[str] | None) -> list[Change]:
     operations = [node["Operation"].lower()]
     if operations == ["merge"]:
         own = [write for write in facts.writes if write.table.name == relation.name.name] or facts.writes
         operations = list(dict.fromkeys(write.operation for write in own))
     elif node.get("Conflict Resolution") == "UPDATE":
         operations.append("update")
-    assigned = [
-        assigned_in(relation, named, write.set_columns, catalog)
-        for write in facts.writes
-        if (named := catalog.named.get(write.table)) and relation in (named, *tables_under(named, catalog))
-    ]
-    # A rule's own SET list is not known, so it may set anything.
-    columns = frozenset().union(*assigned or [frozenset(column.name for column in relation.columns)])
+    if columns is None:  # a rule's own SET list is not known, so it may set anything
+        columns = frozenset(column.name for column in relation.columns)
     return [Change(relation, operation, columns if operation == "update" else frozenset()) for operation in operations]
 
 

@@ -10,6 +10,7 @@ from pginterlock.radius.views import trace_view
 from pginterlock.sql import lineage, probes
 from pginterlock.sql.catalog import Catalog, Relation
 from pginterlock.sql.facts import Name, Statement
+from pginterlock.sql.off_loop import off_loop
 
 ROWS = 10
 COLUMNS = 60  # the first so many, and those that are set
@@ -23,8 +24,8 @@ async def previews(
     prober: Prober, statement: Statement, bound: Bound, catalog: Catalog, is_sensitive: IsSensitive
 ) -> list[Preview]:
     found = []
-    secrets = _Secrets(catalog, is_sensitive)
-    for target in probes.targets(statement.text) if statement.facts.writes else ():
+    secrets = _Secrets(statement.text, catalog, is_sensitive)
+    for target in await off_loop(len(statement.text), probes.targets, statement.text) if statement.facts.writes else ():
         relation = catalog.named.get(target.table)
         if relation is None or target.operation == "insert" or secrets.covers(relation.name, None):
             continue
@@ -37,7 +38,9 @@ async def previews(
 
 
 class _Secrets:
-    def __init__(self, catalog: Catalog, is_sensitive: IsSensitive) -> None:
+    def __init__(self, text: str, catalog: Catalog, is_sensitive: IsSensitive) -> None:
+        self._text = text
+        self._used: bool | None = None
         self.catalog = catalog
         self._is_sensitive = is_sensitive
         self._relations = {relation.name: relation for relation in catalog.relations.values()}
@@ -63,12 +66,12 @@ class _Secrets:
                     hidden.add(name)
         return hidden
 
-    def used_by(self, statement: Statement) -> bool:
+    async def used(self) -> bool:
         """Whether a new value could be made from a secret, as in `SET note = password_hash`."""
-        if not self.in_reach():
-            return False
-        traced = lineage.trace(statement.text, self.catalog)
-        return not traced.complete or any(self.covers(*source) for source in traced.used)
+        if self._used is None and self.in_reach():
+            traced = await off_loop(len(self._text), lineage.trace, self._text, self.catalog)
+            self._used = not traced.complete or any(self.covers(*source) for source in traced.used)
+        return bool(self._used)
 
 
 async def _preview(
@@ -87,7 +90,7 @@ async def _preview(
     sql, assigned = target.preview(shown, ROWS) or ("", ())
     foreseeable = not volatile_call(target.set_functions, statement.facts, secrets.catalog)
     if assigned and set(assigned) == set(target.set_columns) and foreseeable:
-        withheld = set(assigned) if secrets.used_by(statement) else hidden
+        withheld = set(assigned) if await secrets.used() else hidden
         keys = [*shown, *(None if name in withheld else (name,) for name in assigned)]
         with suppress(ProbeError):  # a new value may fail where the old ones can still be shown
             before = await _sample(prober, sql, bound, keys)

@@ -9,6 +9,7 @@ from pginterlock.sql.parser import Node, Token, parse, parse_block, scan
 from pginterlock.sql.tree import BUILTIN_TYPES, constant, descend, options
 
 _MAX_BLOCK_NESTING = 8
+_SPARE_NODES = 100_000  # that a block's trees may have, beyond ten for each character
 _ASSIGNMENTS = (3, 4, 5)  # RawParseMode
 _DYNAMIC = {
     "PLpgSQL_stmt_dynexecute": "query",
@@ -22,6 +23,7 @@ _DYNAMIC = {
 class Block:
     statements: list[Node] = field(default_factory=list)  # those of nested blocks too; an expression is a SELECT
     hazards: set[str] = field(default_factory=set)
+    room: int = _SPARE_NODES  # each statement is parsed by itself, so the parser's limits do not bound their sum
 
 
 def read_block(node: Node) -> Block:
@@ -38,8 +40,13 @@ def _read(node: Node, block: Block, depth: int) -> None:
     try:
         if depth > _MAX_BLOCK_NESTING:
             raise SqlError("DO blocks are nested too deeply")
-        for text in _texts(constant(given.get("as") or {}) or "", block):
+        body = constant(given.get("as") or {}) or ""
+        block.room += 0 if depth else 10 * len(body)
+        for text in _texts(body, block):
+            if block.room < 0:
+                raise SqlError("the DO block is too large")
             for raw in parse(text):
+                block.room -= sum(1 for _ in descend(raw))
                 if "DoStmt" in raw["stmt"]:
                     _read(raw["stmt"]["DoStmt"], block, depth + 1)
                 else:

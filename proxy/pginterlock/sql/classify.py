@@ -5,6 +5,7 @@ from dataclasses import replace
 from pginterlock.sql.block import read_block
 from pginterlock.sql.ddl import alterations_of, created, runs_alone, verb
 from pginterlock.sql.facts import Effect, Facts, Prepared, Setting, Write
+from pginterlock.sql.folding import Folder
 from pginterlock.sql.parser import Node
 from pginterlock.sql.session import set_facts, settings_of, transaction_facts
 from pginterlock.sql.tree import descend, enabled, options, relation_name, unwrap
@@ -32,10 +33,10 @@ _PLAIN = {
 _STORES_SETTINGS = ("AlterRoleSetStmt", "AlterDatabaseSetStmt", "CreateFunctionStmt", "AlterFunctionStmt")
 
 
-def classify(statement: Node) -> Facts:
+def classify(statement: Node, folder: Folder) -> Facts:
     kind, node = unwrap(statement)
     if kind in QUERIES:
-        return _query(QUERIES[kind], statement)
+        return _query(QUERIES[kind], statement, folder)
     if kind in _PLAIN:
         return _naming(*_PLAIN[kind], node)
     match kind:
@@ -48,11 +49,11 @@ def classify(statement: Node) -> Facts:
         case "FetchStmt":
             return Facts("move" if node.get("ismove") else "fetch", Effect.READ)
         case "DeclareCursorStmt":
-            return _query("declare", node["query"])
+            return _query("declare", node["query"], folder)
         case "CopyStmt":
-            return _copy(node)
+            return _copy(node, folder)
         case "ExplainStmt":
-            return _explain(node)
+            return _explain(node, folder)
         case "PrepareStmt":
             return replace(
                 _naming("prepare", Effect.SESSION, node), settings=(), prepared=Prepared("prepare", node["name"])
@@ -68,7 +69,7 @@ def classify(statement: Node) -> Facts:
         case "DiscardStmt":
             return Facts("discard", Effect.SESSION)
         case "DoStmt":
-            return _do(node)
+            return _do(node, folder)
         case "TruncateStmt":
             cascade = node.get("behavior") == "DROP_CASCADE"
             writes = tuple(
@@ -78,7 +79,7 @@ def classify(statement: Node) -> Facts:
             return replace(_naming("truncate", Effect.SCHEMA, node), writes=writes)
         case "VacuumStmt" | "ClusterStmt" | "ReindexStmt" | "AlterSystemStmt":
             return _maintenance(kind, node)
-    return _schema(kind, node)
+    return _schema(kind, node, folder)
 
 
 def _naming(kind: str, effect: Effect, node: Node) -> Facts:
@@ -94,11 +95,11 @@ def _naming(kind: str, effect: Effect, node: Node) -> Facts:
     )
 
 
-def _query(kind: str, statement: Node) -> Facts:
+def _query(kind: str, statement: Node, folder: Folder) -> Facts:
     found = walk(statement)
     writes: list[Write] = []
     for write_kind, node in found.writes:
-        writes += writes_of(write_kind, node)
+        writes += writes_of(write_kind, node, folder)
         if write_kind == "UpdateStmt" and node["relation"]["relname"] == "pg_settings":
             found.settings.append(setting_updated(node))
     return Facts(
@@ -115,8 +116,8 @@ def _query(kind: str, statement: Node) -> Facts:
     )
 
 
-def _copy(node: Node) -> Facts:
-    facts = _query("copy", node["query"]) if "query" in node else _naming("copy", Effect.READ, node)
+def _copy(node: Node, folder: Folder) -> Facts:
+    facts = _query("copy", node["query"], folder) if "query" in node else _naming("copy", Effect.READ, node)
     if "filename" in node or "is_program" in node:
         facts = replace(facts, hazards=facts.hazards | {"program" if node.get("is_program") else "server_file"})
     if node.get("is_from"):
@@ -125,8 +126,8 @@ def _copy(node: Node) -> Facts:
     return facts
 
 
-def _explain(node: Node) -> Facts:
-    inner = classify(node["query"])
+def _explain(node: Node, folder: Folder) -> Facts:
+    inner = classify(node["query"], folder)
     if enabled(options(node.get("options", [])), "analyze"):
         return replace(inner, explain_analyze=True)
     return Facts(
@@ -140,9 +141,9 @@ def _explain(node: Node) -> Facts:
     )
 
 
-def _do(node: Node) -> Facts:
+def _do(node: Node, folder: Folder) -> Facts:
     block = read_block(node)
-    inner = [classify(statement) for statement in block.statements]
+    inner = [classify(statement, folder) for statement in block.statements]
     hazards = block.hazards.union(*(facts.hazards for facts in inner))
     if any(facts.prepared or facts.kind == "discard" for facts in inner):
         hazards.add("prepares")
@@ -151,7 +152,7 @@ def _do(node: Node) -> Facts:
         settings.append(Setting("transaction_read_only", "off", "set", local=True))
     for statement in block.statements:  # nothing tracks what a block prepares, so its body counts now
         if "PrepareStmt" in statement:
-            settings += classify(statement["PrepareStmt"]["query"]).settings
+            settings += classify(statement["PrepareStmt"]["query"], folder).settings
     return Facts(
         "do",
         Effect.CODE,
@@ -177,11 +178,11 @@ def _maintenance(kind: str, node: Node) -> Facts:
     return replace(_naming("vacuum", Effect.MAINTENANCE, node), alone="must", hazards=hazards)
 
 
-def _schema(kind: str, node: Node) -> Facts:
+def _schema(kind: str, node: Node, folder: Folder) -> Facts:
     alterations = tuple(alterations_of(kind, node))
     facts = _naming(verb(kind, node), Effect.SCHEMA, node)
     if kind == "CreateTableAsStmt":
-        query = classify(node["query"])
+        query = classify(node["query"], folder)
         facts = replace(facts, writes=query.writes, settings=query.settings, prepared=query.prepared)
         facts = replace(facts, locks_rows=query.locks_rows, plannable=True)
     elif kind in _STORES_SETTINGS:

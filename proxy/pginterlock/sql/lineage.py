@@ -86,6 +86,7 @@ class _StatementTracer(Tracer):
             return self.select(node, outer)
         outer = self.with_ctes(node, outer)
         target = self.relation(node["relation"])
+        self.spend(len(target.columns))
         if kind == "MergeStmt":
             items = [*self.from_list([node["sourceRelation"]], outer), target]
         else:
@@ -125,11 +126,13 @@ class _StatementTracer(Tracer):
 
     def _write(self, values: Iterable[Value]) -> None:
         for value in values:
+            self.spend(1)
             self.written |= value.reads
             self.through |= value.through
 
     def _named(self, names: list[str], table: Rows) -> list[Value]:
         self.complete = self.complete and all(table.named(name) for name in names)
+        self.spend(sum(len(table.named(name)) for name in names))
         return [value for name in names for value in table.named(name)]
 
     def _utility(self, kind: str, node: Node) -> None:
@@ -155,6 +158,7 @@ class _StatementTracer(Tracer):
         """The table with its new columns, which the same statement may name."""
         for command in commands:
             definition = command.get("def", {})
+            self.spend(len(table.columns) // 16)
             if command["subtype"] == "AT_AddColumn":
                 table = replace(table, columns=(*table.columns, Value(definition["ColumnDef"]["colname"])))
             elif command["subtype"] in _CHANGE_VALUES:

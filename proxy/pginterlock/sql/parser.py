@@ -23,7 +23,12 @@ _TOO_LARGE = (
     "Send the data with COPY, or in smaller statements."
 )
 _NO_MEMORY = ("out of memory", "string buffer exceeds", "invalid memory alloc request")
-_MAX_REPEATED_TOKENS = 1_000_000
+_SHORT_TEXT = 65_536  # the longest that the proxy reads on its event loop
+_MAX_REPEATED_IN_SHORT = 100_000
+_MAX_REPEATED = 1_000_000
+_MAX_COLUMNS = 1664  # in a row of Postgres's
+_MAX_RESCANNED = 10_000_000
+_OPERATOR_RUN = re.compile(r"[-+*/<>=~!@#%^&|`?]{128,}")
 _ROW_ASSIGNMENT = re.compile(r"\)\s*(?:=|/\*|--)")
 _POSSIBLE_TAG = re.compile(r"(?<=\$)[A-Za-z_\x80-\U0010ffff][A-Za-z0-9_\x80-\U0010ffff]*+(?=\$)")
 _WIDE = re.compile(r"[^\x00-\x7f]")
@@ -46,8 +51,7 @@ class Token(NamedTuple):
 def parse(text: str) -> list[Node]:
     """One RawStmt per statement. Locations in the tree count bytes of UTF-8."""
     _require_text(text)
-    if _ROW_ASSIGNMENT.search(text) and _UPDATE.search(text):
-        _limit_repetition(scan(text))
+    _limit_repetition(text)
     try:
         statements: list[Node] = _tree(parser.parse_sql_json(text))["stmts"]
     except parser.ParseError as error:
@@ -61,6 +65,7 @@ def parse(text: str) -> list[Node]:
 def parse_block(body: str) -> Node:
     """The tree of a PL/pgSQL block, whose SQL is still text."""
     _require_text(body)
+    _limit_repetition(body)
     try:
         block: Node = orjson.loads(parser.parse_plpgsql_json("DO '" + body.replace("'", "''") + "'"))[0]
     except (parser.ParseError, ValueError, IndexError) as error:
@@ -70,6 +75,10 @@ def parse_block(body: str) -> Node:
 
 def scan(text: str, *, comments: bool = False) -> list[Token]:
     _require_text(text)
+    return _tokens(text, comments)
+
+
+def _tokens(text: str, comments: bool = False) -> list[Token]:
     plain = _Ascii(text)
     try:
         found = parser.scan(plain.text)
@@ -116,7 +125,7 @@ class _Ascii:
         return name
 
     def original(self, index: int) -> int:
-        return index + self._shifts[bisect_right(self._ends, index) - 1]
+        return index + self._shifts[bisect_right(self._ends, index) - 1] if len(self._ends) > 1 else index
 
 
 def _tree(document: str) -> Any:
@@ -136,6 +145,21 @@ def _require_text(text: str) -> None:
     # The parser would stop at a NUL, and leave the rest unjudged.
     if "\0" in text:
         raise SqlError("the text holds a NUL character", text.index("\0") + 1)
+    _limit_rescanning(text)
+
+
+def _limit_rescanning(text: str) -> None:
+    """Outside quotes, the scanner reads the rest of a run of operator characters again at each sign and comment."""
+    runs = list(_OPERATOR_RUN.finditer(text))
+    if sum(len(run[0]) * (run[0].count("+") + run[0].count("/*")) for run in runs) <= _MAX_RESCANNED:
+        return
+    tokens = _tokens(_OPERATOR_RUN.sub(lambda run: " " * len(run[0]), text))
+    starts = [token.start for token in tokens]
+    for run in runs:
+        before = bisect_right(starts, run.start())
+        if not before or tokens[before - 1].end <= run.start():
+            message = "the statement has too many operators or comments in a row. Put spaces between them."
+            raise SqlError(message, run.start() + 1, "54001")
 
 
 def _explained(message: str, index: int | None, text: str) -> SqlError:
@@ -152,15 +176,18 @@ def _explained(message: str, index: int | None, text: str) -> SqlError:
     return SqlError(message, None if index is None else index + 1, sqlstate)
 
 
-def _limit_repetition(tokens: list[Token]) -> None:
+def _limit_repetition(text: str) -> None:
     """The tree repeats the source of `SET (a, b) = source` for each column, so nesting makes it grow exponentially."""
+    if not (_ROW_ASSIGNMENT.search(text) and _UPDATE.search(text)):
+        return
     outer: list[tuple[int, int, int, bool]] = []
     base = weight = items = 1
     repeated = listed = 0
+    start = earlier = 0  # where this statement begins, and what those before it repeated
     previous = ""
-    for token in tokens:
+    for token in scan(text):
         kind = token.kind
-        repeated += weight - 1
+        repeated += (weight - 1) * (1 + (token.end - token.start) // 100)
         if kind in ("(", "["):
             outer.append((base, weight, items, previous in ("SET", ",")))
             base, items = weight, 1
@@ -174,6 +201,16 @@ def _limit_repetition(tokens: list[Token]) -> None:
             weight = base
         elif kind == "=" and previous == ")" and listed:
             weight = base * listed
-        if repeated > _MAX_REPEATED_TOKENS:
-            raise SqlError("SET (columns) = ... is too large or too deeply nested", sqlstate="54001")
+            _require_few_repeats(repeated, len(text), listed)
+        if kind == ";":  # a short statement of a long text is parsed again by itself
+            _require_few_repeats(repeated - earlier, token.start - start)
+            start, earlier = token.end, repeated
         previous = kind
+    _require_few_repeats(repeated - earlier, len(text) - start)
+    _require_few_repeats(repeated, len(text))
+
+
+def _require_few_repeats(tokens: int, characters: int, columns: int = 0) -> None:
+    if columns > _MAX_COLUMNS or tokens > (_MAX_REPEATED if characters > _SHORT_TEXT else _MAX_REPEATED_IN_SHORT):
+        message = "SET (columns) = ... is too large or too deeply nested. Assign the columns one by one."
+        raise SqlError(message, sqlstate="54001")

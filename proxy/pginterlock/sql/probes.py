@@ -12,6 +12,13 @@ from pginterlock.sql.tree import enabled, options, quote, relation_name, unwrap,
 from pginterlock.sql.walk import walk
 
 _NEW = "interlock_new"
+_OPERATIONS: dict[str, Literal["insert", "update", "delete"]] = {
+    "InsertStmt": "insert",
+    "UpdateStmt": "update",
+    "DeleteStmt": "delete",
+}
+# Each write of a WITH gets its own copy of the CTEs that it needs. This bounds the characters that are gone through.
+_MAX_COPIED = 200_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +71,10 @@ class Target:
 
 def plannable(text: str) -> str | None:
     """The part of the text to put after EXPLAIN."""
-    source = Text(text)
+    return _plannable(Text(text))
+
+
+def _plannable(source: Text) -> str | None:
     kind, node = unwrap(source.statement)
     start = next(index for index, token in enumerate(source.tokens) if token.kind != ";")
     end = source.find(start)
@@ -82,27 +92,36 @@ def plannable(text: str) -> str | None:
 
 
 def targets(text: str) -> list[Target]:
-    """In the order written. Postgres allows a write only as the statement itself, or in its outermost WITH."""
-    query = plannable(text)
+    """In the order written. Postgres allows a write only as the statement itself, or in its outermost WITH.
+
+    Of a great many writes only the first can be asked about. The rest have a target that gives no SQL.
+    """
+    source = Text(text)
+    query = _plannable(source)
     if query is None:
         return []
-    source = _without_row_locks(Text(query))
+    source = _without_row_locks(source if query == text else Text(query))
     kind, node = unwrap(source.statement)
     if kind == "CreateTableAsStmt":
         kind, node = unwrap(node["query"])
     clause = node.get("withClause", {})
     ctes = clause.get("ctes", [])
-    found = []
-    for position, cte in enumerate(ctes):
+    found: list[Target | None] = []
+    passed = 0
+    queries = [*(unwrap(cte["CommonTableExpr"]["ctequery"]) for cte in ctes), (kind, node)]
+    for position, (kind, node) in enumerate(queries):
+        if kind not in _OPERATIONS:
+            continue
+        if passed + source.characters_cut > _MAX_COPIED:
+            found.append(Target(relation_name(node["relation"]), _OPERATIONS[kind]))
+            continue
         visible = clause if clause.get("recursive") else {**clause, "ctes": ctes[:position]}
-        found.append(_target(source, *unwrap(cte["CommonTableExpr"]["ctequery"]), [visible]))
-    found.append(_target(source, kind, node, []))
+        found.append(_target(source, kind, node, [visible] if position < len(ctes) else []))
+        passed += len(visible.get("ctes", []))
     return [target for target in found if target]
 
 
 def _target(source: Text, kind: str, node: Node, outer: list[Node]) -> Target | None:
-    if kind not in ("InsertStmt", "UpdateStmt", "DeleteStmt"):
-        return None
     clauses = [node.get("withClause", {}), *outer]
     if kind == "InsertStmt":
         return _insert(source, node, clauses)
@@ -118,7 +137,8 @@ def _target(source: Text, kind: str, node: Node, outer: list[Node]) -> Target | 
     for_preview, all_functions = _needed(source, [*choosing, assignments], clauses, table)
     if "CurrentOfExpr" in choosing[0]:
         for_rows = for_preview = None
-    in_set = [*walk(assignments).functions, *(name for name in all_functions if name not in functions)]
+    choosers = set(functions)
+    in_set = [*walk(assignments).functions, *(name for name in all_functions if name not in choosers)]
     name = ".".join(quote(part) for part in table if part)
     return Target(
         table,
@@ -185,25 +205,25 @@ def _needed(
 ) -> tuple[tuple[str, ...] | None, tuple[Name, ...]]:
     """The WITH clauses cut down to the CTEs that these nodes need, and the functions that all of it calls."""
     found = walk(nodes)
-    wanted, functions = set(found.tables), dict(found.functions)
+    wanted, functions = list(found.tables), dict(found.functions)
     texts, possible = [], True
     for clause in clauses:
         ctes = [item["CommonTableExpr"] for item in clause.get("ctes", [])]
         kept: dict[int, Node] = {}
-        while True:
-            before = len(kept)
-            for position, cte in reversed(list(enumerate(ctes))):
-                name = Name(None, cte["ctename"])
-                if name in wanted and position not in kept:
-                    kept[position] = cte
-                    wanted.discard(name)
-                    inner = walk(cte["ctequery"])
-                    wanted.update(inner.tables)
-                    functions.update(inner.functions)
-                    # A write's target is never a CTE, but in a SELECT a CTE of that name would hide it.
-                    possible = possible and not inner.writes and name != table
-            if len(kept) == before or not clause.get("recursive"):
-                break
+        positions = {Name(None, cte["ctename"]): position for position, cte in enumerate(ctes)}
+        waiting, wanted = [(name, len(ctes)) for name in wanted], []
+        while waiting:
+            name, visible = waiting.pop()
+            position = positions.get(name, visible)
+            if position >= visible:
+                wanted.append(name)
+            elif position not in kept:
+                kept[position] = ctes[position]
+                inner = walk(ctes[position]["ctequery"])
+                waiting += [(each, len(ctes) if clause.get("recursive") else position) for each in inner.tables]
+                functions.update(inner.functions)
+                # A write's target is never a CTE, but in a SELECT a CTE of that name would hide it.
+                possible = possible and not inner.writes and name != table
         if kept:
             listed = ", ".join(_cte_text(source, kept[position]) for position in sorted(kept))
             texts.append(f"WITH {'RECURSIVE ' if clause.get('recursive') else ''}{listed}")

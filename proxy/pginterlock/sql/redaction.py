@@ -31,7 +31,7 @@ def redact(text: str, columns: frozenset[str] | None) -> tuple[str, frozenset[in
     tokens = source.tokens
     masked = set(range(len(tokens))) if columns is None else set()
     for statement in source.statements if columns is not None else ():
-        for kind, node in descend(list(_secret_parts(statement, columns or frozenset()))):
+        for kind, node in _once(list(_secret_parts(statement, columns or frozenset()))):
             if kind in ("A_Const", "ParamRef") and node.get("location", -1) >= 0:
                 index = source.index(node)
                 while source.kind(index) in ("-", "("):
@@ -48,6 +48,18 @@ def redact(text: str, columns: frozenset[str] | None) -> tuple[str, frozenset[in
     edits = [(index, index + 1, MASK) for index in masked if source.kind(index) in LITERALS]
     numbers = [source.cut(index, index + 1) for index in masked if source.kind(index) == "PARAM"]
     return source.replaced(edits), frozenset(int(number[1:]) for number in numbers)
+
+
+def _once(parts: Any) -> Iterator[tuple[str, Node]]:
+    """The nodes of subtrees that may lie within each other, without going through any of them twice."""
+    seen: set[int] = set()
+
+    def again(_: str, node: Node) -> bool:
+        known = id(node) in seen
+        seen.add(id(node))
+        return known
+
+    return descend(parts, stop=again)
 
 
 def _without_literals(text: str) -> tuple[str, frozenset[int]]:
@@ -81,13 +93,14 @@ def _secret_parts(statement: Node, columns: frozenset[str]) -> Iterator[Any]:
 
 def _meeting(statement: Node, columns: frozenset[str]) -> Iterator[Any]:
     """The subtrees whose values are stored in these columns or compared with them."""
+    naming = _naming(statement, columns)
     for kind, node in descend(statement, skip=_EXPRESSIONS):
         if kind in _EXPRESSIONS:
-            if _column_names(node) & columns:
+            if id(node) in naming:
                 yield node
         elif kind == "SubLink" and "testexpr" in node:
             selected = node["subselect"]["SelectStmt"].get("targetList")
-            if _column_names([node["testexpr"], selected]) & columns:
+            if id(node["testexpr"]) in naming or id(selected) in naming:
                 yield node
         elif (
             kind in ("ResTarget", "AlterTableCmd", "ColumnDef") and (node.get("name") or node.get("colname")) in columns
@@ -101,13 +114,30 @@ def _meeting(statement: Node, columns: frozenset[str]) -> Iterator[Any]:
             yield from _inserted(node.get("targetList", []), [node["values"]], node["values"], columns)
 
 
+def _naming(statement: Node, columns: frozenset[str]) -> set[int]:
+    """The ids of the nodes and lists that have one of these columns somewhere inside."""
+    naming: set[int] = set()
+    stack: list[tuple[Any, Any]] = [(statement, None)]  # each with a linked list of those around it
+    while stack:
+        path = stack.pop()
+        node = path[0]
+        if type(node) is dict and "ColumnRef" in node:
+            while path and id(path[0]) not in naming and last_word(node["ColumnRef"]["fields"]) in columns:
+                naming.add(id(path[0]))
+                path = path[1]
+        elif type(node) is list or "A_Const" not in node:
+            inside = node if isinstance(node, list) else node.values()
+            stack += [(each, path) for each in inside if type(each) in (dict, list)]
+    return naming
+
+
 def _inserted(listed: list[Node], rows: list[list[Node]], whole: Any, columns: frozenset[str]) -> Iterator[Any]:
     positions = [position for position, item in enumerate(listed) if item["ResTarget"]["name"] in columns]
     if not listed or (positions and (len(rows[0]) != len(listed) or _column_names(rows[0]))):
         yield whole  # which value goes where cannot be told
     else:
-        yield [row[position : position + 1] for row in rows for position in positions]
+        yield [row[position : position + 1] for row in rows for position in positions[: len(row)]]
 
 
 def _column_names(root: Any) -> set[str]:
-    return {last_word(node["fields"]) for kind, node in descend(root) if kind == "ColumnRef"}
+    return {last_word(node["fields"]) for kind, node in _once(root) if kind == "ColumnRef"}

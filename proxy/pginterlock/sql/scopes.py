@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple
 
 from pginterlock.sql.facts import Name
@@ -40,7 +41,7 @@ def merged(values: Sequence[Value]) -> Value:
     return Value(values[0].name, None, frozenset().union(*(value.reads for value in values)), through)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Rows:
     """A query's result, or one item of a FROM clause."""
 
@@ -51,7 +52,14 @@ class Rows:
     bare: bool = True  # its columns can be named without it
 
     def named(self, column: str) -> list[Value]:
-        return [value for value in self.columns if value.name == column]
+        return self._by_name.get(column, [])
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[Value]]:
+        found: dict[str, list[Value]] = {}
+        for value in self.columns:
+            found.setdefault(value.name, []).append(value)
+        return found
 
     def renamed(self, names: Sequence[str]) -> "Rows":
         columns = [replace(value, name=name) for value, name in zip(self.columns, names, strict=False)]
@@ -74,6 +82,11 @@ class Scope:
         while level:
             yield level
             level = level.parent
+
+    @property
+    def size(self) -> int:
+        """How many places a name may have to be looked for."""
+        return sum(1 + len(level.items) for level in self.levels())
 
     def cte(self, name: str) -> Rows | None:
         return next((level.ctes[name] for level in self.levels() if name in level.ctes), None)

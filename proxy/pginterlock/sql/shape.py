@@ -138,12 +138,12 @@ def loosen(text: str) -> Loose:
     edits, freed, stored = [], [], set()
     for statement in source.statements:
         for column, value in _stored_values(*unwrap(statement)):
-            uuids = []
+            uuids: set[str | None] = set()
             for kind, node in descend(value, skip=("SubLink", "CaseExpr", "typeName")):
                 if kind == "ParamRef":
                     stored.add(node["location"])
                 elif kind == "TypeCast" and last_word(node["typeName"]["names"]) == "uuid":
-                    uuids.append(constant(node["arg"]))
+                    uuids.add(constant(node["arg"]))
                 elif kind == "A_Const" and "sval" in node and (label := _fresh_type(node["sval"].get("sval"), uuids)):
                     index = source.index(node)
                     edits.append((index, index + 1, "{" + label + "}"))  # braces, which no valid text has there
@@ -154,7 +154,7 @@ def loosen(text: str) -> Loose:
     return Loose(source.replaced(edits), tuple(dict.fromkeys(freed)), parameters)
 
 
-def _fresh_type(value: str | None, cast_to_uuid: list[str | None]) -> str | None:
+def _fresh_type(value: str | None, cast_to_uuid: set[str | None]) -> str | None:
     if value and _TIMESTAMP.fullmatch(value):
         return "timestamp"
     if value and (_UUID.fullmatch(value) or (value in cast_to_uuid and _BARE_UUID.fullmatch(value))):
@@ -183,10 +183,10 @@ def _stored_values(kind: str, node: Node) -> Iterator[tuple[str, Node]]:
             value = several["source"]["RowExpr"].get("args", [])[several["colno"] - 1 : several["colno"]]
         yield target["name"], value
     # In an upsert the key's value chooses the row to overwrite.
-    keys = [item["IndexElem"].get("name") for item in conflict.get("infer", {}).get("indexElems", [])]
+    keys = {item["IndexElem"].get("name") for item in conflict.get("infer", {}).get("indexElems", [])}
     upsert = "targetList" in conflict
     for columns, values in rows:
-        if upsert and not (columns and keys and all(keys)):
+        if upsert and not (columns and keys and None not in keys):
             continue
         for position, value in enumerate(values):
             column = columns[position]["ResTarget"]["name"] if position < len(columns) else f"column {position + 1}"

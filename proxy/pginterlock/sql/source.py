@@ -17,6 +17,7 @@ class Text:
         self.text = text
         self.statements: list[Node] = [raw["stmt"] for raw in parse(text)]
         self.tokens = scan(text)
+        self.characters_cut = 0  # in all, so that a caller can bound its work
         self._byte_starts = [token.start for token in self.tokens]
         if not text.isascii():
             gaps = zip([0, *self._byte_starts], self._byte_starts, strict=False)
@@ -66,7 +67,9 @@ class Text:
         return ranges
 
     def cut(self, start: int, end: int) -> str:
-        return self.text[self.tokens[start].start : self.tokens[end - 1].end] if start < end else ""
+        piece = self.text[self.tokens[start].start : self.tokens[end - 1].end] if start < end else ""
+        self.characters_cut += len(piece)
+        return piece
 
     def replaced(self, edits: Iterable[tuple[int, int, str]]) -> str:
         """The text with each range of tokens replaced. An edit inside an earlier one is dropped."""

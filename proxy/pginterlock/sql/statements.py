@@ -1,20 +1,24 @@
 """Text to statements, each with its facts."""
 
 from pginterlock.sql.classify import classify
-from pginterlock.sql.facts import SqlError, Statement
+from pginterlock.sql.facts import Facts, SqlError, Statement
+from pginterlock.sql.folding import Folder
 from pginterlock.sql.parser import parse, scan
 from pginterlock.sql.source import Text
 from pginterlock.sql.tree import descend
 from pginterlock.sql.walk import walk
 
 _SPACE = " \t\n\r\f\v"
+# The rules go through each of a statement's facts on the event loop, wherever it was parsed.
+_MAX_OF_A_KIND = 5_000
+_MAX_INLINED = 1_000_000  # characters that repeating an EXECUTE's arguments may add
 
 
 def analyze(text: str) -> list[Statement]:
     """Raises SqlError. Text with nothing but comments and semicolons has no statements."""
     raws = parse(text)
     data = None if text.isascii() else text.encode()
-    statements = []
+    statements, folder = [], Folder()
     done = byte = 0  # the end of the last statement, in characters and in bytes
     for raw in raws:
         first = raw.get("stmt_location", 0)
@@ -25,9 +29,24 @@ def analyze(text: str) -> list[Statement]:
             end = None if last is None else start + len(data[first:last].decode())
         if start > done:
             start = done + _comments_start(text[done:start])
-        statements.append(Statement(text[start:end].rstrip(_SPACE), start, classify(raw["stmt"])))
+        statements.append(Statement(text[start:end].rstrip(_SPACE), start, _limited(classify(raw["stmt"], folder))))
         done, byte = end or 0, last or 0
     return statements
+
+
+def _limited(facts: Facts) -> Facts:
+    kinds = {
+        "tables": facts.tables,
+        "functions": facts.functions,
+        "writes": facts.writes,
+        "changes to the schema": facts.alterations,
+        "settings": facts.settings,
+    }
+    for kind, found in kinds.items():
+        if len(found) > _MAX_OF_A_KIND:
+            message = f"the statement has {len(found):,} {kind}, and the limit is {_MAX_OF_A_KIND:,}."
+            raise SqlError(f"{message} Send it as several statements, in one transaction.", sqlstate="54001")
+    return facts
 
 
 def _comments_start(gap: str) -> int:
@@ -65,6 +84,7 @@ def inline_execute(execute_text: str, prepare_text: str) -> str:
         close = source.find(end + 1)
         end, arguments = close + 1, [source.cut(*item) for item in source.items(end + 1, close)]
     edits, unused = [], dict(enumerate(execute.get("params", []), 1))
+    room = _MAX_INLINED + len(execute_text) + len(prepare_text)
     for kind, parameter in descend(body.statement):
         if kind == "ParamRef":
             number, index = parameter.get("number", 0), body.index(parameter)
@@ -74,6 +94,8 @@ def inline_execute(execute_text: str, prepare_text: str) -> str:
             unused.pop(number, None)
             cast = f"(CAST({value} AS {types[number - 1]}))" if number <= len(types) else f"({value})"
             edits.append((index, index + 1, cast))
+            if (room := room - len(cast)) < 0:
+                raise SqlError("its arguments are too long to repeat at each use. Bind them instead.", sqlstate="54001")
     if walk(list(unused.values())).functions:  # Postgres would make the call, and the new text would not show it
         raise SqlError("an argument that the prepared statement does not use calls a function", sqlstate="0A000")
     return source.replaced([(start, end, body.replaced(edits))])

@@ -5,9 +5,13 @@ from dataclasses import replace
 from typing import Any
 
 from pginterlock.sql.catalog import Catalog, Relation
+from pginterlock.sql.facts import SqlError
 from pginterlock.sql.parser import Node, parse
 from pginterlock.sql.scopes import SYSTEM_COLUMNS, Rows, Scope, Source, Value, merged
 from pginterlock.sql.tree import constant, descend, last_word, relation_name, unwrap, words
+
+# A short text can name many columns: `SELECT *, *` doubles them at each level. A step is one column or one look-up.
+MAX_STEPS = 300_000
 
 
 class Tracer:
@@ -19,9 +23,17 @@ class Tracer:
         self.variables = False  # in PL/pgSQL, a name that is no column is a variable
         self._view: Relation | None = None
         self._views: dict[int, tuple[Rows, frozenset[Source]]] = {}
+        self._tables: dict[int, Rows] = {}
+        self._steps = 0
+
+    def spend(self, steps: int) -> None:
+        self._steps += steps
+        if self._steps > MAX_STEPS:
+            raise SqlError("the statement has too many columns to follow", sqlstate="54001")
 
     def use(self, values: Iterable[Value]) -> None:
         for value in values:
+            self.spend(1 + len(value.inputs) // 16)
             self.used |= value.reads
             self.through |= value.through
 
@@ -69,6 +81,7 @@ class Tracer:
         items = list(before)
         for node in nodes:
             items += self._from_item(node, outer, items)
+            self.spend(len(items[-1].columns))
         return items
 
     def target_list(self, targets: list[Node], scope: Scope) -> Rows:
@@ -79,6 +92,7 @@ class Tracer:
             parts = words(node["fields"]) if kind == "ColumnRef" else []
             if parts and "A_Star" in node["fields"][-1]:
                 for item in self._starred(parts[:-1], scope):
+                    self.spend(len(item.columns))
                     columns += item.columns
                     unknown = unknown or item.open
             elif kind == "A_Indirection" and "A_Star" in node["indirection"][-1]:
@@ -118,7 +132,10 @@ class Tracer:
         if found.kind in ("v", "m"):
             rows = self._through_view(found)
         else:
-            rows = Rows(tuple(Value(column.name, Source(found.name, column.name)) for column in found.columns))
+            if found.oid not in self._tables:
+                columns = (Value(column.name, Source(found.name, column.name)) for column in found.columns)
+                self._tables[found.oid] = Rows(tuple(columns))
+            rows = self._tables[found.oid]
         return replace(rows, name=name.name, schema=found.name.schema).aliased(node.get("alias"))
 
     def _through_view(self, view: Relation) -> Rows:
@@ -152,17 +169,20 @@ class Tracer:
         found, unsure = (
             (item.named(name) if item else [], bool(item and item.open)) if qualifier else scope.column(name)
         )
+        self.spend(scope.size + len(found))
         if found and not (unsure and not qualifier):
             return merged(found)
         if not found and name not in SYSTEM_COLUMNS:
             if item:  # the whole row, alone or as the argument of a function written like a column
                 found = list(item.columns)
+                self.spend(len(found))
             elif not unsure and not self.variables:
                 self.complete = False
         inputs = frozenset().union(*(value.reads for value in found))
         return Value(name, None, inputs, frozenset().union(*(value.through for value in found)))
 
     def _starred(self, qualifier: list[str], scope: Scope) -> list[Rows]:
+        self.spend(scope.size)
         if not qualifier:
             return [item for item in scope.items if item.bare]
         item = scope.item(qualifier)
@@ -191,11 +211,14 @@ class Tracer:
         right = self._from_item(node["rarg"], outer, [*before, *left])
         self.expression(node.get("quals"), Scope(outer, left + right))
         first, second = left[-1], right[-1]  # a join lists itself last
+        self.spend(len(before) + len(left) + len(right) + (len(first.columns) + len(second.columns)) // 4)
         shared = words(node.get("usingClause", []))
         if node.get("isNatural"):
             shared = [value.name for value in first.columns if second.named(value.name)]
+        self.spend(sum(len(first.named(name)) + len(second.named(name)) for name in shared))
         keys = tuple(merged(first.named(name) + second.named(name) or [Value(name)]) for name in shared)
-        rest = tuple(value for value in first.columns + second.columns if value.name not in shared)
+        names = set(shared)
+        rest = tuple(value for value in first.columns + second.columns if value.name not in names)
         joined = Rows(keys + rest, first.open or second.open)
         self.use(keys)
         if joined.open and (node.get("isNatural") or "colnames" in node.get("alias", ())):
@@ -242,6 +265,7 @@ class Tracer:
             elif not self._use_output(key, result):
                 self.expression(key, scope)
             elif kind == "ColumnRef":  # here an input column comes before an output of the same name
+                self.spend(scope.size)
                 self.use(scope.column(last_word(node["fields"]))[0])
 
 

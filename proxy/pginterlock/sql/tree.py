@@ -1,6 +1,6 @@
 """Small questions about nodes of the parse tree. The tree leaves out every field that is zero, false or empty."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import orjson
@@ -84,8 +84,10 @@ def enabled(given: dict[str, Node | None], name: str, default: bool = False) -> 
     return value is None or (constant(value) or "").lower() not in ("false", "off", "0")
 
 
-def descend(root: Any, skip: Collection[str] = ()) -> Iterator[tuple[str, Node]]:
-    """Every (key, fields) pair at any depth, without looking inside those whose key is in `skip`."""
+def descend(
+    root: Any, skip: Collection[str] = (), stop: Callable[[str, Node], object] | None = None
+) -> Iterator[tuple[str, Node]]:
+    """Every (key, fields) pair at any depth. It does not look inside keys in `skip`, or pairs that `stop` picks."""
     stack = [root]
     while stack:
         node = stack.pop()
@@ -95,6 +97,8 @@ def descend(root: Any, skip: Collection[str] = ()) -> Iterator[tuple[str, Node]]
             for key, value in node.items():
                 if type(value) is dict:
                     yield key, value
+                    if stop and stop(key, value):
+                        continue
                 if key not in skip and type(value) in (dict, list):
                     stack.append(value)
 

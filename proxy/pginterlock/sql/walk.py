@@ -120,9 +120,13 @@ def _note(found: Found, key: str, node: Node) -> None:
             found.settings.append(Setting(given[0] and given[0].lower(), given[1], "set_config", local))
         elif name.name == "age" and any(
             kind == "ColumnRef" and last_word(inner["fields"]) in _MULTIXACT_COLUMNS
-            for kind, inner in descend(arguments)
+            for kind, inner in descend(arguments, stop=_is_age)
         ):
             found.hazards.add("multixact_age")
+
+
+def _is_age(kind: str, node: Node) -> bool:
+    return kind == "FuncCall" and last_word(node["funcname"]) == "age"
 
 
 def _note_attribute_calls(found: Found, from_functions: list[Node], qualified: list[list[Node]]) -> None:

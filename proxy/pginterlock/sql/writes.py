@@ -3,6 +3,7 @@
 from typing import Literal
 
 from pginterlock.sql.facts import Setting, Write
+from pginterlock.sql.folding import Folder
 from pginterlock.sql.parser import Node
 from pginterlock.sql.tree import constant, descend, last_word, relation_name, uncast, unwrap, visible_name, words
 from pginterlock.sql.truth import always_true
@@ -22,18 +23,18 @@ _MERGE_OPERATIONS: dict[str, Literal["insert", "update", "delete"]] = {
 }
 
 
-def writes_of(kind: str, node: Node) -> list[Write]:
+def writes_of(kind: str, node: Node, folder: Folder) -> list[Write]:
     if kind == "InsertStmt":
         return _insert(node)
     if kind == "MergeStmt":
-        return _merge(node)
+        return _merge(node, folder)
     relation, where, assignments = node["relation"], node.get("whereClause"), node.get("targetList", [])
     compared, pinned = _equalities(where, visible_name(relation))
     write = Write(
         relation_name(relation),
         "update" if kind == "UpdateStmt" else "delete",
         has_where=where is not None,
-        always_true=where is not None and always_true(where),
+        always_true=where is not None and always_true(where, folder),
         equality_columns=compared,
         pinned_columns=frozenset(pinned),
         set_columns=_assigned(assignments),
@@ -77,10 +78,10 @@ def _values_rows(query: Node) -> int | None:
     return len(rows)
 
 
-def _merge(node: Node) -> list[Write]:
+def _merge(node: Node, folder: Folder) -> list[Write]:
     relation = node["relation"]
     clauses = [clause["MergeWhenClause"] for clause in node["mergeWhenClauses"]]
-    matches_all = always_true(node["joinCondition"])
+    matches_all = always_true(node["joinCondition"], folder)
     writes = []
     for command, operation in _MERGE_OPERATIONS.items():
         if not (own := [clause for clause in clauses if clause["commandType"] == command]):
@@ -89,7 +90,8 @@ def _merge(node: Node) -> list[Write]:
         write = Write(
             relation_name(relation),
             operation,
-            always_true=matches_all and any("condition" not in c or always_true(c["condition"]) for c in matched),
+            always_true=matches_all
+            and any("condition" not in c or always_true(c["condition"], folder) for c in matched),
             equality_columns=_equalities(node["joinCondition"] if matched == own else None, visible_name(relation))[0],
             set_columns=_assigned([i for c in own if operation == "update" for i in c["targetList"]]),
             only="inh" not in relation,
