@@ -15,7 +15,7 @@ from pginterlock.sql.statements import analyze
 from pginterlock.upstream import dial
 from pginterlock.upstream.backend import Backend, StateUnknown
 from pginterlock.upstream.dsn import read_dsn
-from pginterlock.upstream.payload import Payload, Result, StatementFailed
+from pginterlock.upstream.payload import Payload, Result
 from pginterlock.upstream.settings import SessionSettings
 from tests.support.desks import ONCALL, Site, soon
 
@@ -86,7 +86,7 @@ async def test_its_errors_say_which_call_failed(session, shop):
 
 async def test_a_copy_fails_for_want_of_data(session, shop):
     await run(session, "BEGIN")
-    with pytest.raises(StatementFailed, match="no client"):
+    with pytest.raises(CallFailed, match="no client"):
         await run(session, "COPY orders FROM STDIN")
     await session.roll_back()
     assert await run(session, "SELECT FROM orders") == 2000

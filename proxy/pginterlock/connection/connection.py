@@ -17,6 +17,7 @@ from pginterlock.gates.mode import mode_of
 from pginterlock.gates.services import Services
 from pginterlock.gates.session import GuardedSession
 from pginterlock.gates.settings import Principal
+from pginterlock.gates.transaction import Phase
 from pginterlock.radius.backend import BackendError
 from pginterlock.upstream.backend import Backend, BackendLost, StateUnknown
 from pginterlock.upstream.identity import Identity, identify
@@ -51,6 +52,7 @@ class Connection(Caller):
         self._statements: Statements
         self._dispatch: Dispatch
         self._task: asyncio.Task[None] | None = None
+        self._cancelling: asyncio.Future[None]
         self._draining: str | None = None  # why
 
     async def run(self) -> None:
@@ -145,6 +147,8 @@ class Connection(Caller):
     def _client_gone(self) -> None:
         def give_up() -> None:
             if self._session and self._session.committing:
+                if self._session.phase is Phase.FORECAST:  # a deferred trigger may be waiting, with its locks held
+                    self._cancelling = asyncio.ensure_future(self._login.cancel_backend())
                 self._client_gone()  # the record needs to know how it ends
             else:
                 self.abort()

@@ -69,14 +69,15 @@ class Dispatch:
         if (self._skipping or backend.skipping) and kind != SYNC:
             self._skipping, self.at_rest = True, False
             return
-        if replies.kept_tag and kind != SYNC:
+        if replies.last and kind != SYNC:
             replies.release_tag()
         self.busy, last, begun_before = True, None, session.transaction
         is_query = (message[1] if kind == TOO_LARGE else kind) in _QUERIES
         try:
-            if is_query and self._extended.kept:
+            if is_query and not self.at_rest:
                 is_query = False  # if what was kept back fails, the backend ignores a Query too
                 await self._extended.send_kept()
+                await session.flush()
                 is_query, begun_before = True, session.transaction
             if backend.settings.stale:
                 await session.ready()
@@ -120,7 +121,7 @@ class Dispatch:
         try:
             await self._session.finish(last)
         except _ERRORS as error:
-            if not is_query and not isinstance(error, Refusal):
+            if not is_query and isinstance(error, BackendError):
                 self._replies.release_tag()  # in a batch, Postgres completes the statement before its commit fails
             await self._fail(error, self._session.transaction)
         self._replies.release_tag()
@@ -128,10 +129,14 @@ class Dispatch:
     async def _fail(self, error: Exception, begun_before: Transaction | None) -> None:
         """`begun_before` is the transaction that was open when this Query came; in a batch, any that is open."""
         session, call = self._session, None
+        self._replies.release_tag(send=False)
+        try:
+            await session.flush()
+        except (CallFailed, BackendError) as earlier:
+            error = earlier  # on a direct connection, the statement that was stopped would never have been reached
         if isinstance(error, CallFailed):
             call, error = error.call, error.error
         self._extended.discard()
-        self._replies.drop_tag()
         transaction = session.transaction
         # A tool that sends BEGIN; ...; COMMIT in one call never sends ROLLBACK, and would keep a dead connection.
         await session.fail(error, call, end_transaction=isinstance(error, Refusal) and transaction is not begun_before)

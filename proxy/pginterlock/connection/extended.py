@@ -32,6 +32,8 @@ class Extended:
         self._backend = statements.backend
         self._parsed: tuple[bytes, Prepared] | None = None  # the Parse among the kept messages
         self._bound: tuple[bytes, Portal] | None = None  # and the Bind
+        # Statements whose Parse waits in the session's outbox. If one fails, all that follows it is skipped.
+        self._waiting: dict[bytes, Prepared] = {}
 
     def discard(self) -> None:
         self.kept = []
@@ -68,7 +70,7 @@ class Extended:
             check_room(names, "prepared statements", len(parse.text), statements.limits)
         self.kept.append((message, partial(names.__setitem__, name, prepared)))
         self._parsed = (name, prepared)
-        if name and name in names:
+        if name and self._named(name):
             await self.send_kept()  # a duplicate: let it fail now
 
     async def bind(self, message: bytes) -> None:
@@ -76,7 +78,7 @@ class Extended:
         if self._bound or (self._parsed and self._parsed[0] != statement[:NAME_BYTES]):
             await self.send_kept()
         statements, name = self._statements, name and self._name(name)
-        prepared = self._parsed[1] if self._parsed else statements.prepared.get(self._name(statement))
+        prepared = self._parsed[1] if self._parsed else self._named(self._name(statement))
         if prepared is None:
             # The backend may know the name, from a function. It must not run what the proxy has not read.
             named = statement.decode(errors="replace")
@@ -90,6 +92,11 @@ class Extended:
         portal = Portal(prepared, plan, text, Bound.of(prepared.types, formats, values))
         self.kept.append((message, partial(statements.portals.__setitem__, name, portal)))
         self._bound = (name, portal)
+
+    def _named(self, name: bytes) -> Prepared | None:
+        if self._waiting and not self._session.waiting:
+            self._waiting.clear()
+        return self._waiting.get(name) or self._statements.prepared.get(name)
 
     async def _plan(self, prepared: Prepared, *, new: bool) -> tuple[Plan, str]:
         """`new`: the backend has not had its Parse yet."""
@@ -138,6 +145,10 @@ class Extended:
             bound = None
         portal = bound[1] if bound else statements.portals.get(self._name(execute.portal))
         messages = [*self.kept, (message, None)]
+        if self._waiting and not self._session.waiting:
+            self._waiting.clear()
+        if self._parsed:
+            self._waiting[self._parsed[0]] = self._parsed[1]
         self.discard()
         if portal is None or portal.started:
             await self._resume(messages, portal)
@@ -146,16 +157,23 @@ class Extended:
             await self._refuse_if_changed(portal)
         plan = portal.plan
         only = self._session.transaction is not None or await self._is_alone_in_batch(plan)
-        relay = ReplyRelay(statements.replies, plan, 0, not plan.control)
-        await statements.execute(
-            Call(plan, portal.text, portal.bound, Payload(messages, relay, False), only), relay, portal
+        relay = statements.replies.relay(plan)
+        payload = Payload.extended(
+            messages, relay, may_wait=bound is not None and not bound[0] and not execute.max_rows
         )
+        try:
+            await statements.execute(Call(plan, portal.text, portal.bound, payload, only), relay, portal)
+        except CallFailed:
+            if relay.error and not plan.control:  # it passed the gates, and Postgres will not run it again
+                portal.executed(relay)
+            raise
         if not plan.control:  # each Execute of a COMMIT is judged
             portal.executed(relay)
 
     async def flush(self, message: bytes) -> None:
         read(message)
         await self.send_kept()
+        await self._session.flush()
         self._session.queries.check_cancelled()
         self._statements.replies.client.send(b"")
 
@@ -167,7 +185,7 @@ class Extended:
         plan = portal.plan if portal else None
         relay = ReplyRelay(self._statements.replies, plan)
         relay.rewrite_rows(portal.rewrite if portal else None)
-        await self._session.resume(Payload(messages, relay, simple=False), plan)
+        await self._session.resume(Payload.extended(messages, relay), plan)
         if portal:
             portal.executed(relay)
 
@@ -176,8 +194,8 @@ class Extended:
         if self._backend.status == FAILED:
             return
         plan, text = await self._statements.plan(await self._statements.statement_of(portal.prepared))
-        then, now = portal.plan.decision.verdict, plan.decision.verdict
-        if (portal.text.strip(), portal.plan.tables, then) != (text.strip(), plan.tables, now):
+        then = (portal.plan.tables, portal.plan.decision.verdict, portal.plan.facts.prepared and portal.text)
+        if then != (plan.tables, plan.decision.verdict, plan.facts.prepared and text):
             reason = "the names in this portal's statement have changed meaning since Bind"
             self._session.mode.refuse(Refusal("55006", reason, "Bind it again."))
 
@@ -205,7 +223,7 @@ class Extended:
         if not self.kept:
             return
         session, relay = self._session, ReplyRelay(self._statements.replies, None)
-        payload = Payload(self.kept, relay, simple=False)
+        payload = Payload.extended(self.kept, relay)
         prepared, portal = self._parsed and self._parsed[1], self._bound and self._bound[1]
         self.discard()
         if portal and self._backend.status != FAILED:
@@ -213,7 +231,7 @@ class Extended:
         elif prepared and (new := prepared.statement) and new.facts.plannable and not new.facts.prepared:
             await self._plan(prepared, new=True)
         try:
-            await payload.send(self._backend, sync=session.transaction is not None)
+            await session.send(payload, sync=session.transaction is not None)
         except StatementFailed as error:
             if prepared and (await self._statements.statement_of(prepared)).facts.writes:
                 await session.outcome.failed_to_parse(prepared.text, error.sqlstate)
@@ -223,6 +241,7 @@ class Extended:
 
     async def _before_bind(self, call: Call) -> None:
         """Planning runs stable functions, and the portal must be made in the transaction that will execute it."""
+        await self._session.flush()
         try:
             self._session.mode.screen(call.plan.decision)
             if self._session.transaction is None and not call.plan.facts.alone:

@@ -37,7 +37,8 @@ class Replies:
         self.client = client
         # A CommandComplete that waits for the proxy's COMMIT, so that a refusal there is the statement's own error.
         # psql would print `DELETE 500` before it, and psycopg cannot leave a pipeline whose Sync fails.
-        self.kept_tag: bytes | None = None
+        self._kept_tag: bytes | None = None
+        self.last: ReplyRelay | None = None  # the statement whose tag that would be
         self._session = session
         self._settings = session.queries.settings
         self._services = services
@@ -48,21 +49,25 @@ class Replies:
         transaction = self._session.transaction
         return transaction is not None and not transaction.explicit
 
+    def relay(self, plan: Plan, offset: int = 0, last: bool = True) -> "ReplyRelay":
+        """For a statement that starts `offset` characters into its Query. `last`: so far, nothing follows it."""
+        relay = ReplyRelay(self, plan, offset)
+        self.last = relay if last and not plan.control else None
+        return relay
+
     def unless_kept(self, tag: bytes) -> bytes:
         """The CommandComplete of a request's last statement, or nothing if it has to wait for the proxy's COMMIT."""
         transaction = self._session.transaction
         if transaction is None or transaction.explicit:
             return tag
-        self.kept_tag = tag
+        self._kept_tag = tag
         return b""
 
-    def drop_tag(self) -> None:
-        self.kept_tag = None
-
-    def release_tag(self) -> None:
-        if self.kept_tag:
-            self.client.write(self.kept_tag)
-            self.kept_tag = None
+    def release_tag(self, send: bool = True) -> None:
+        """The last statement is the last no longer, or its transaction has ended."""
+        if self._kept_tag and send:
+            self.client.write(self._kept_tag)
+        self._kept_tag = self.last = None
 
     def amend(self, message: bytes, plan: Plan | None = None, offset: int = 0) -> bytes:
         """An error or a notice from Postgres, about a statement that starts `offset` characters into its Query."""
@@ -109,26 +114,22 @@ class Replies:
 
 
 class ReplyRelay(Result):
-    """The answer to one of the client's statements, relayed as it comes.
-
-    `last`: nothing follows it in its Query, so the proxy's COMMIT may.
-    """
+    """The answer to one of the client's statements, relayed as it comes."""
 
     types: tuple[int, ...] = ()  # of its parameters, if it was described
     rewrite: Callable[[Values], Values] | None = None  # each row
 
-    def __init__(self, replies: Replies, plan: Plan | None, offset: int = 0, last: bool = False) -> None:
+    def __init__(self, replies: Replies, plan: Plan | None, offset: int = 0) -> None:
         self._replies = replies
         self._plan = plan
         self._offset = offset
-        self._last = last
 
     def rewrite_rows(self, rewrite: Callable[[Values], Values] | None) -> None:
         self.rewrite, self.passes_rows = rewrite, rewrite is None
 
     def completed(self, tag: bytes, rows: int | None) -> bytes:
         self.tag, self.rows = tag, rows
-        return self._replies.unless_kept(tag) if self._last else tag
+        return self._replies.unless_kept(tag) if self is self._replies.last else tag
 
     def take(self, kind: int, message: bytes) -> bytes | None:
         replies = self._replies

@@ -4,11 +4,10 @@ import asyncio
 from collections.abc import AsyncIterator
 
 from pginterlock.connection import rewrite
-from pginterlock.connection.replies import ReplyRelay
 from pginterlock.connection.statements import EMPTY, Statements
 from pginterlock.gates import refusal
 from pginterlock.gates.call import Call, CallFailed
-from pginterlock.gates.plan import Plan, bare
+from pginterlock.gates.plan import KEY_SIZE, Plan, bare
 from pginterlock.gates.refusal import Refusal
 from pginterlock.radius.backend import NO_VALUES, BackendError, Bound
 from pginterlock.sql.facts import Effect, Name, Statement
@@ -16,6 +15,8 @@ from pginterlock.upstream.payload import Payload
 from pginterlock.wire import frontend, peek
 from pginterlock.wire.kinds import FAILED
 
+# Such a Query is always sent as one: a parameter in it would get another error from a Parse.
+_DOLLAR = ord("$")
 _FUNCTION_NAME = """
 SELECT pg_catalog.format('%s.%I', pronamespace::pg_catalog.regnamespace, proname)
 FROM pg_catalog.pg_proc WHERE oid OPERATOR(pg_catalog.=) $1::pg_catalog.oid
@@ -45,13 +46,18 @@ class Simple:
             return None
         self._statements.prepared.pop(b"", None)  # as any Query does
         plan = plans[0]
-        relay = ReplyRelay(self._statements.replies, plan, 0, not plan.control)
-        return Call(plan, bare(self._statements.decode(raw)), NO_VALUES, Payload([(message, None)], relay, True))
+        payload = Payload(message, self._statements.replies.relay(plan), _DOLLAR not in raw)
+        return Call(plan, bare(self._statements.decode(raw)), NO_VALUES, payload)
 
     async def query(self, message: bytes) -> Call:
         statements, query = self._statements, frontend.read(message)
         assert isinstance(query, frontend.Query)
         statements.prepared.pop(b"", None)  # even if it does not parse
+        if len(query.text) <= KEY_SIZE and (script := self._recall_script(query.text)):
+            for plan, text, offset in script:
+                message, last = frontend.Query(text.encode()).encode(), offset == script[-1][2]
+                call = await self._execute(plan, text, message, one=True, offset=offset, last=last)
+            return call
         parsed, limit = await statements.parse(query.text) or [EMPTY], statements.limits.statements_per_query
         if len(parsed) > limit:
             what = f"this query has {len(parsed):,} statements, and the limit is {limit:,}"
@@ -61,15 +67,39 @@ class Simple:
             plan, text = await statements.plan(parsed[0])
             statements.remember(query.text, parsed, [plan])
             instead = rewrite.substitute(parsed[0])
-            return await self._execute(plan, text, frontend.Query(instead).encode() if instead else message)
+            return await self._execute(plan, text, frontend.Query(instead).encode() if instead else message, one=True)
         if all(statement.facts.effect is Effect.READ for statement in parsed):
             plans = [(await statements.plan(statement))[0] async for statement in _paced(parsed)]
             if all(plan.plain for plan in plans):  # they go as they came, in one Query
                 statements.remember(query.text, parsed, plans)
                 for other in plans[1:]:
                     self._session.outcome.count(other.decision.verdict)
-                return await self._execute(plans[0], statements.decode(query.text), message)
+                return await self._execute(plans[0], statements.decode(query.text), message, last=False)
         return await self._one_by_one(parsed)
+
+    def _recall_script(self, raw: bytes) -> list[tuple[Plan, str, int]] | None:
+        """Each statement's plan, text and offset, if every piece between semicolons has a cached plan.
+
+        Each piece is then a whole statement, so no semicolon is inside a string or a comment. None has been denied, and
+        the BEGIN and COMMIT that are allowed here leave nothing else for `_check_whole` to find.
+        """
+        session, pieces = self._session, raw.rstrip(b"; \t\r\n").split(b";")
+        if not 1 < len(pieces) <= self._statements.limits.statements_per_query or b"--" in raw or not raw.isascii():
+            return None
+        in_block = session.mode.wraps or bool(session.transaction and session.transaction.explicit)
+        script, at = [], 0
+        for number, piece in enumerate(pieces, 1):
+            text = piece.strip()
+            if len(plans := session.text.plans.recall(text)) != 1:
+                return None
+            action = plans[0].control and plans[0].control.action
+            if action and (action, number) not in (("begin", 1), ("commit", len(pieces))):
+                return None
+            if not (in_block := in_block or action == "begin"):
+                return None
+            script.append((plans[0], text.decode(), at + piece.index(text)))
+            at += len(piece) + 1
+        return None if all(plan.plain for plan, _, _ in script) else script
 
     async def _execute(
         self,
@@ -77,23 +107,27 @@ class Simple:
         text: str,
         message: bytes,
         bound: Bound = NO_VALUES,
+        *,
+        one: bool = False,
         offset: int | None = None,
         last: bool = True,
     ) -> Call:
-        """`offset` is given for a statement that shares its Query."""
-        relay = ReplyRelay(self._statements.replies, plan, offset or 0, last and not plan.control)
-        call = Call(plan, text, bound, Payload([(message, None)], relay, True), offset is None, offset or 0)
+        """`one`: the message is a Query of one statement. `offset` is given if the client sent it with others."""
+        relay = self._statements.replies.relay(plan, offset or 0, last)
+        call = Call(plan, text, bound, Payload(message, relay, one and "$" not in text), offset is None, offset or 0)
         await self._statements.execute(call, relay)
         return call
 
     async def _one_by_one(self, parsed: list[Statement]) -> Call:
+        statements = self._statements
         await self._check_whole(parsed)
         for statement in parsed:
             await self._session.ready()
-            raw = rewrite.substitute(statement) or self._statements.backend.settings.encode(statement.text)
-            plan, text = await self._statements.plan(statement)
-            message, last = frontend.Query(raw).encode(), statement is parsed[-1]
-            call = await self._execute(plan, text, message, offset=statement.offset, last=last)
+            raw = statements.backend.settings.encode(statement.text)
+            plan, text = await statements.plan(statement)
+            statements.remember(raw, [statement], [plan])
+            message, last = frontend.Query(rewrite.substitute(statement) or raw).encode(), statement is parsed[-1]
+            call = await self._execute(plan, text, message, one=True, offset=statement.offset, last=last)
         return call
 
     async def _check_whole(self, parsed: list[Statement]) -> None:

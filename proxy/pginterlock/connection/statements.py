@@ -51,6 +51,7 @@ class Statements:
         try:
             return await self.caches.statements(self.decode(raw))
         except (SqlError, Refusal) as error:
+            await self.session.flush()
             try:
                 self.session.mode.refuse(error)
             except SqlError:
@@ -78,6 +79,7 @@ class Statements:
         executes = statement.facts.prepared
         if not executes or executes.action != "execute" or self.backend.status == FAILED:
             return await self.session.plan(statement), statement.text
+        await self.session.flush()  # a Parse of that name may be waiting
         name = executes.name or ""
         prepared = self.prepared.get(name.encode()[:NAME_BYTES])
         if prepared is None:
@@ -110,12 +112,14 @@ class Statements:
 
     def execute(self, call: Call, relay: ReplyRelay, portal: Portal | None = None) -> Awaitable[None]:
         """`GuardedSession.execute`, with what only a client needs around it. `portal` is the call's own."""
-        if call.plan.fits_any_literals or self.backend.status == FAILED:  # these need nothing around them
+        if call.plan.may_wait or call.plan.control or self.backend.status == FAILED:  # these need nothing around them
             return self.session.execute(call)
         return self._execute(call, relay, portal)
 
     async def _execute(self, call: Call, relay: ReplyRelay, portal: Portal | None) -> None:
         plan, facts, session = call.plan, call.plan.facts, self.session
+        if session.waiting:
+            await session.flush()
         try:
             session.mode.screen(plan.decision)
             if facts.kind in ("fetch", "move", "do") and any(

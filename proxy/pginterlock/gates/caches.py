@@ -19,6 +19,7 @@ from pginterlock.sql.statements import analyze
 from pginterlock.upstream.identity import Identity
 
 if TYPE_CHECKING:
+    from pginterlock.gates.forecast import Forecast
     from pginterlock.gates.measure import Measured
 
 SCOPES = 64
@@ -41,9 +42,13 @@ class ScopeCache:
         self.catalogs: Bounded[Hashable, Catalog] = Bounded(ENTRIES)  # by the names that were looked up
         self.tables: Bounded[int, Table | None] = Bounded(ENTRIES)  # by OID
         self.measured: Bounded[Row, Measured] = Bounded(ENTRIES)  # by the answer to the measuring query
+        self.forecasts: Bounded[Hashable, Forecast] = Bounded(ENTRIES)
+        # By the tables and operations that a transaction writes: until when it gets no forecast, or 0 if it may.
+        # No verdict rests on this, so it is not cleared.
+        self.distrusted: Bounded[Hashable, float] = Bounded(ENTRIES)
 
     def clear(self) -> None:
-        for cache in (self.plans, self.catalogs, self.tables, self.measured):
+        for cache in (self.plans, self.catalogs, self.tables, self.measured, self.forecasts):
             cache.clear()
 
 
@@ -95,6 +100,10 @@ class Caches:
         if self._timer:
             self._timer.cancel()
             self._timer = None
+
+    def forget_forecasts(self) -> None:
+        for cache in self._all:
+            cache.forecasts.clear()
 
     async def statements(self, text: str) -> list[Statement]:
         if (known := self._parsed.get(text)) is not None:

@@ -18,7 +18,7 @@ from pginterlock.upstream.payload import Payload, Result
 SHOWN_VALUES = 100
 SHOWN_VALUE = 200  # characters
 
-_NOTHING = Payload([], Result(), simple=False)
+_NOTHING = Payload(b"", Result())
 
 
 class Call:

@@ -42,7 +42,9 @@ class EstimateGate:
             return decision
         certain = self._thorough or decision.verdict.action is Action.HOLD
         question = (self._queries, call.statement, call.bound, plan.catalog)
-        estimate = await explain(*question, timeout=timeout)
+        # A script's CREATE TABLE AS may read tables that only its earlier statements would make.
+        plans = not self._thorough or plan.facts.writes or plan.wants_cost
+        estimate = await explain(*question, timeout=timeout) if plans else Estimate()
         if estimate.error:
             # Nobody is asked about what cannot run. If nobody would be asked, Postgres gives the error itself.
             return decision._replace(error=estimate.error) if certain else decision

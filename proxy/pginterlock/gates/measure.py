@@ -20,8 +20,6 @@ from pginterlock.policy.verdict import Verdict
 from pginterlock.radius.backend import Row
 from pginterlock.radius.evidence import RowCount
 from pginterlock.radius.measure import (
-    CHANGES,
-    FIRE_DEFERRED,
     OPERATIONS,
     XID,
     Key,
@@ -99,16 +97,12 @@ class MeasureGate:
         reason = "a WITH HOLD cursor could change settings or large objects during COMMIT, after rows are counted"
         return Refusal(refusal.DENIED, reason, "Declare the cursor without WITH HOLD, or close it first.")
 
-    async def count(self, transaction: Transaction) -> Measured:
-        """Fire the deferred triggers, and read the backend's counters."""
-        if transaction.schema.judged:
-            await transaction.schema.before_statement(self._queries, judged=False)
-        _, (row,) = await self._queries.ask_often(FIRE_DEFERRED, CHANGES)
+    async def interpret(self, row: Row, transaction: Transaction) -> Measured:
+        """`row` is the answer to CHANGES."""
+        # In an ordinary transaction nothing changes what the counters mean.
         ordinary = not (transaction.covered or transaction.blind or transaction.schema.hidden)
-        return (ordinary and self._cache.measured.get(row)) or await self._interpret(row, transaction, ordinary)
-
-    async def _interpret(self, row: Row, transaction: Transaction, ordinary: bool) -> Measured:
-        """`ordinary`: nothing about the transaction changes what its counters mean."""
+        if ordinary and (known := self._cache.measured.get(row)):
+            return known
         caches, cache, schema = self._rulebook.caches, self._cache, transaction.schema
         generation = caches.generation
         found, learned = await read(self._queries, row, cache.tables)
@@ -124,8 +118,8 @@ class MeasureGate:
         result = self._summarise(counts, found, found.totals(created, transaction.covered), transaction)
 
         if caches.may_keep(generation):
-            for oid, known in learned.items():
-                cache.tables.put(oid, known)
+            for oid, described in learned.items():
+                cache.tables.put(oid, described)
             lasting = (
                 not (found.catalogs or found.foreign or found.blind) and found.tables.keys() <= cache.tables.keys()
             )

@@ -119,18 +119,18 @@ class Outcome:
         transaction.charged(rows)
         return total
 
-    async def refund(self, transaction: Transaction) -> None:
-        if rows := transaction.take_budget():
+    async def refund(self, transaction: Transaction, keep: int = 0) -> None:
+        if rows := transaction.take_budget(keep):
             await self._services.budget.refund(self._agent, rows)
 
     # ---- Endings
 
-    def new_record_id(self, transaction: Transaction) -> str | None:
-        """None for a transaction that did not write."""
+    def name(self, transaction: Transaction) -> None:
+        """Give a transaction that wrote its id in the record."""
         wrote = transaction.changes or any(
             call.plan.needs is Needs.TRANSACTION for call in transaction.transcript.calls
         )
-        return self._record.new_id() if wrote else None
+        transaction.named(self._record.new_id() if wrote else None)
 
     async def committed(self, transaction: Transaction) -> None:
         """Or it is in doubt: then it is recorded as such, and its approvals stay spent."""
@@ -162,7 +162,7 @@ class Outcome:
         if call.plan.facts.effect in (Effect.SCHEMA, Effect.MAINTENANCE, Effect.CODE):
             self._services.caches.forget()
             alone, record_id = Transaction(explicit=False, writable=True), self._record.new_id()
-            alone.ran(call, decision.verdict, approved=True, loosened=())
+            alone.ran(call, decision, approved=True)
             if approval.ticket:
                 alone.approved(approval.ticket, refundable=False)
             if approval.grant:
@@ -171,7 +171,7 @@ class Outcome:
         if approval.ticket:
             await self._close_ticket(approval.ticket, "ran", record_id=record_id)
 
-    async def did_not_run(self, call: Call, decision: Decision, approval: Approval, *, alone: bool) -> None:
+    async def postgres_refused(self, call: Call, decision: Decision, approval: Approval, *, alone: bool) -> None:
         """Postgres refused a statement that the gates had passed."""
         if approval.ticket is None:
             guesses = [count.rows for count in decision.counts if count.via is None and count.rows]

@@ -7,6 +7,7 @@ from pginterlock.bounded import Bounded
 from pginterlock.gates.decision import Decision
 from pginterlock.gates.needs import Needs
 from pginterlock.policy.subject import Subject
+from pginterlock.radius.measure import Leaf
 from pginterlock.sql.catalog import Catalog
 from pginterlock.sql.facts import Control, Facts, Statement
 from pginterlock.sql.shape import DIGIT_MASK, mask_decides, text_key
@@ -43,6 +44,13 @@ class Plan:
     # For the retry guard: each table written, with the columns that an UPDATE's or DELETE's WHERE compares with =.
     filters: tuple[tuple[str, frozenset[str] | None], ...]
     wants_cost: bool  # some rule may turn on the planner's cost
+
+    # For a forecast.
+    reports_changes: bool  # as far as Text can tell, it changes no row that its command tag leaves out
+    leaf: Leaf | None  # where it changes those, if it writes
+    most_rows: int | None  # if a unique key or a VALUES list bounds them
+
+    may_wait: bool  # its answer needs no mask and changes nothing in the session, so it can wait in the Outbox
 
     # The optional steps of `GuardedSession.execute`. A small keyed write has none.
     estimated: bool  # Estimate has something to find out

@@ -5,6 +5,8 @@ with its writes. The one exception is `_run`, for an allowed or approved stateme
 """
 
 import time
+from collections.abc import Awaitable
+from contextlib import suppress
 from functools import partial
 
 from pginterlock.gates import refusal
@@ -13,9 +15,11 @@ from pginterlock.gates.call import Call, CallFailed
 from pginterlock.gates.caller import Caller
 from pginterlock.gates.decision import PASSED, Decision
 from pginterlock.gates.estimate import EstimateGate
+from pginterlock.gates.forecast import Forecast, Forecasts
 from pginterlock.gates.measure import Measured, MeasureGate
 from pginterlock.gates.mode import mode_of
 from pginterlock.gates.needs import Needs
+from pginterlock.gates.outbox import Outbox
 from pginterlock.gates.outcome import Outcome
 from pginterlock.gates.plan import Plan
 from pginterlock.gates.refusal import Refusal
@@ -25,7 +29,7 @@ from pginterlock.gates.text import TextGate
 from pginterlock.gates.transaction import Chain, Phase, Transaction
 from pginterlock.policy.verdict import Action, Verdict
 from pginterlock.radius.backend import BackendError
-from pginterlock.radius.measure import XID, ZERO_COUNTERS
+from pginterlock.radius.measure import AS_FORECAST, CHANGES, FIRE_DEFERRED, NOT_AS_FORECAST, XID, ZERO_COUNTERS
 from pginterlock.record.marker import PREFIX
 from pginterlock.sql.facts import Control, Effect, Statement
 from pginterlock.sql.setting_values import boolean
@@ -42,6 +46,7 @@ _SAVEPOINTS = {
     "release": ("RELEASE SAVEPOINT", b"RELEASE"),
     "rollback_to": ("ROLLBACK TO SAVEPOINT", b"ROLLBACK"),
 }
+_GUARD = '"interlock:forecast"'  # a savepoint
 _BY_THE_RULES = Approval()
 
 
@@ -56,7 +61,7 @@ class GuardedSession:
     ) -> None:
         self.transaction: Transaction | None = None
         self.commits = 0  # of transactions that wrote
-        self.queries = queries = OwnQueries(backend)
+        self.queries = queries = OwnQueries(backend, self.flush)
         self.text = TextGate(services, principal, queries)
         self.outcome = Outcome(services, principal, self.text)
         self.mode = mode_of(services.settings)(agent, self.outcome)
@@ -67,29 +72,40 @@ class GuardedSession:
         self._estimate = EstimateGate(services, principal, queries)
         self._measure = MeasureGate(services, principal, queries)
         self._approvals = Approvals(services, principal, queries, self._caller, self.text)
+        self._forecasts = Forecasts(services, principal, self._measure)
+        self._outbox = Outbox(backend, self.outcome)
+        self._condition: QueryBatch | None = None  # what goes ahead of the latest COMMIT on a forecast
         self._counters_dirty = False  # the backend's counters may still hold rows from before
 
     async def execute(self, call: Call) -> None:
-        """Return once the statement has run. Raises StatementFailed if Postgres refused it, or else CallFailed."""
-        plan, decision, approval = call.plan, call.plan.decision, _BY_THE_RULES
+        """Take a statement through the gates, and run it or leave it in the outbox for `flush`.
+
+        Raises CallFailed, which may be about an earlier call that was waiting there.
+        """
+        plan, decision, approval, outbox = call.plan, call.plan.decision, _BY_THE_RULES, self._outbox
         if self._backend.status == FAILED and not plan.control:
-            await call.payload.send(self._backend)  # for Postgres to refuse
+            await self.send(call.payload)  # for Postgres to refuse
             return
         try:
+            if outbox.calls and not self._may_follow(call):
+                await outbox.flush()
+
             # Text
             if decision is not PASSED:
                 self.mode.screen(decision)
-            transaction = self.transaction or await self._wrap(call)
-            if plan.control:
-                transaction = None  # it changes no rows, so it is no part of what the transaction has done
-            self._admit(call, transaction)
-            if transaction and (plan.watched or transaction.schema.judged):
-                await self._measure.before_statement(plan, transaction)
+            self._admit(call)
 
             # Estimate
             if plan.estimated or self.outcome.may_be_retry(plan):
                 decision = await self._estimated(call)
-            self.outcome.count(decision.verdict)
+            transaction = self.transaction or await self._wrap(call)
+            if plan.control:
+                transaction = None  # it changes no rows, so it is no part of what the transaction has done
+            elif transaction:
+                transaction.starting(call, self._settings.counting)
+                if plan.watched or transaction.schema.judged:
+                    await self._measure.before_statement(plan, transaction)
+            outbox.count(decision.verdict)
 
             # Hold
             if decision.verdict.matches:
@@ -98,54 +114,63 @@ class GuardedSession:
             # Run
             if plan.control:
                 await self._control(call, plan.control)
+            elif transaction and plan.may_wait and call.payload.may_wait and not decision.verdict.matches:
+                self.queries.check_cancelled()
+                if not outbox.add(call, decision, approval, transaction):
+                    await outbox.flush()
             else:
                 await self._run(call, decision, approval, transaction)
-        except StatementFailed as error:
-            await self.outcome.failed(call, error.sqlstate, str(error))
-            raise
-        except (Refusal, BackendError) as error:
+        except (StatementFailed, Refusal, BackendError) as error:
             raise CallFailed(error, call) from error
 
     async def commit(self, payload: Payload | None = None) -> None:
         """With the client's COMMIT, or else one of the proxy's. If it fails, the transaction is rolled back."""
-        transaction, started = self.transaction, time.perf_counter()
+        transaction = self.transaction
         assert transaction
-        transaction.move_to(Phase.MEASURING)
         try:
             if transaction.second_begin and not transaction.statements and not transaction.transcript.reads:
                 self.mode.refuse(refusal.empty_transaction())
-            seal, record_id = self.queries.batch(), None
-            if transaction.needs_measure and not self._settings.standby:
+            measured = transaction.needs_measure and not self._settings.standby
+            if not (measured and await self._committed_as_forecast(transaction, payload)):
                 # Measure
-                if transaction.may_write_at_commit and (error := await self._measure.holdable_cursor()):
-                    self.mode.refuse(error)
-                found = await self._measure.count(transaction)
-                transaction.measured(found.totals)
+                started = time.perf_counter()
+                found, xid = await self._count(transaction) if measured else await self._uncounted(transaction)
 
                 # Hold. A grant is asked again even if no row changed: it may have been revoked since its DDL ran.
-                if found.counts or transaction.grant:
+                if found and (found.counts or transaction.grant):
                     await self._approve_commit(transaction, found, started)
-                record_id = self.outcome.new_record_id(transaction)
-                await self._seal(seal, transaction, record_id)
 
-            # Commit
-            self.queries.check_cancelled()
-            transaction.committing(record_id)
-            if payload:
-                await payload.send(self._backend, before=seal)
-            else:
-                self.queries.add(seal, "COMMIT")
-                await self.queries.finish(seal, sync=True)
+                # Commit
+                last = self.queries.batch()
+                if found:
+                    self._mark(last, transaction, xid)
+                    self._seal(last, transaction)
+                self.queries.check_cancelled()
+                transaction.move_to(Phase.COMMITTING)
+                await self._send_commit(last, payload)
         except (Refusal, BackendError, StatementFailed):
-            sent = transaction.phase is Phase.COMMITTING
+            skipped = payload and not payload.failed and transaction.phase is not Phase.COMMITTING
             await self.roll_back()
-            if payload and not sent:
-                await payload.send_all_but_execute(self._backend)
+            if payload and skipped and (rest := payload.without_execute()):
+                await self.send(rest)  # on a direct connection, only its Execute could fail
             raise
 
         # Record
         self._leave(transaction, Phase.COMMITTED)
         await self.outcome.committed(transaction)
+
+    def flush(self) -> Awaitable[None]:
+        """Send the calls that are waiting. If one fails, raises CallFailed."""
+        return self._outbox.flush()
+
+    @property
+    def waiting(self) -> bool:
+        return bool(self._outbox.calls)
+
+    async def send(self, payload: Payload, sync: bool = True) -> None:
+        """For messages that start no statement, or one that cannot write. Raises StatementFailed."""
+        await self._outbox.flush(payload, sync=sync)
+        payload.check()
 
     # ---- Before `execute`
 
@@ -171,17 +196,38 @@ class GuardedSession:
 
     # ---- The steps of `execute`
 
+    def _may_follow(self, call: Call) -> bool:
+        """Whether it can be judged and sent before the calls that are waiting have been answered."""
+        plan, transaction = call.plan, self.transaction
+        if plan.control:
+            return (
+                plan.decision is PASSED
+                and plan.control.action == "commit"
+                and bool(transaction and transaction.explicit)
+            )
+        # One of them might change, through a trigger, the settings by which such text is read.
+        return plan.decision is PASSED and call.text.isascii() and "\\" not in call.text
+
+    def _admit(self, call: Call) -> None:
+        plan, transaction = call.plan, self.transaction
+        if plan.facts.alone == "must" and transaction and plan.decision.verdict.stops:
+            # Nobody is asked about what cannot run.
+            raise BackendError({"C": "25001", "M": f"{plan.facts.kind.upper()} cannot run inside a transaction block"})
+        if not plan.writes:
+            return
+        if not (transaction.explicit if transaction else call.only and self.mode.runs_alone(plan.facts)):
+            self.require_transaction(call)
+        if cause := self._services.record.blocked:
+            self.mode.refuse(refusal.unavailable(cause))
+
     async def _wrap(self, call: Call) -> Transaction | None:
         """Begin a transaction for a statement that comes outside one, if it needs one."""
         plan = call.plan
-        if (plan.control and plan.control.action != "set_transaction") or (
-            call.only and self.mode.runs_alone(plan.facts)
-        ):
+        if plan.facts.control and plan.facts.control.action != "set_transaction":
             return None
-        self.require_transaction(call)
         # Statements that share a Query or a batch are one transaction, as on a direct connection.
-        if plan.needs is not Needs.NOTHING or not call.only:
-            await self.wrap()
+        if not call.only or not (plan.needs is Needs.NOTHING or self.mode.runs_alone(plan.facts)):
+            await self._open(self._settings.may_write)
         return self.transaction
 
     async def wrap(self) -> None:
@@ -193,18 +239,6 @@ class GuardedSession:
         facts = call.plan.facts
         if call.plan.needs is Needs.TRANSACTION and not self.mode.wraps and facts.alone != "must":
             raise refusal.needs_transaction(f"this {facts.kind.upper()}", parameters=bool(call.bound.values))
-
-    def _admit(self, call: Call, transaction: Transaction | None) -> None:
-        plan = call.plan
-        if transaction:
-            if not transaction.explicit:
-                self.require_transaction(call)
-            if plan.facts.alone == "must" and plan.decision.verdict.stops:  # nobody is asked about what cannot run
-                message = f"{plan.facts.kind.upper()} cannot run inside a transaction block"
-                raise BackendError({"C": "25001", "M": message})
-            transaction.starting(call, self._settings.counting)
-        if plan.writes and (cause := self._services.record.blocked):
-            self.mode.refuse(refusal.unavailable(cause))
 
     async def _estimated(self, call: Call) -> Decision:
         try:
@@ -241,26 +275,22 @@ class GuardedSession:
             if backend.unsynced:
                 await self.queries.sync()
             await self._settings.suspend_backstop(self.queries)
+        self._outbox.add(call, decision, approval, transaction)
         try:
             # A Sync that follows the Execute of a COPY would be swallowed, and text that did not parse may be one.
-            await call.payload.send(backend, sync=not plan.facts.copy_in and plan.facts.kind != "unknown")
-        except StatementFailed:
+            await self._outbox.flush(sync=not plan.facts.copy_in and plan.facts.kind != "unknown")
+        except CallFailed:
             if plan.opaque:
                 self.queries.forget()
-            await self.outcome.did_not_run(call, decision, approval, alone=transaction is None)
             raise
         if not backend.unsynced and (backend.status == IDLE) != (transaction is None):
             raise StateUnknown("a statement began or ended a transaction unexpectedly")
 
-        call.ran()
         if plan.changes_session:
             await self._session_changed(plan)
-        if plan.filters:
-            self.outcome.wrote(call, call.rows or 0)
         if transaction is None:
             await self.outcome.ran_alone(call, decision, approval)
             return
-        transaction.ran(call, decision.verdict, ticket is not None, decision.loosened.values())
         if ticket and before is not None:
             await self._measure.after_approved(ticket, before, transaction)
         if plan.watched:
@@ -287,7 +317,7 @@ class GuardedSession:
         """Fetch more from a portal that `execute` has started, or from a cursor, which has no plan."""
         if self.transaction and self._backend.status != FAILED:
             await self.transaction.schema.before_statement(self.queries, judged=False)
-        await payload.send(self._backend)
+        await self.send(payload)
         if plan and plan.opaque:
             await self._session_changed(plan)
 
@@ -297,16 +327,16 @@ class GuardedSession:
         transaction, payload = self.transaction, call.payload
         if transaction is None:
             if control.action != "begin":
-                await payload.send(self._backend)  # Postgres warns or fails, as it should
+                await self.send(payload)  # Postgres warns or fails, as it should
                 return
             asked = control.read_only
             await self._open(self._settings.may_write if asked is None else not asked, call)
         elif control.action in ("begin", "set_transaction"):
-            await payload.send(self._backend)
+            await self.send(payload)
             if control.action == "begin":
                 transaction.begun_again()
             else:
-                transaction.controlled()
+                transaction.count_statement()
             transaction.set_read_only(control.read_only)
         elif control.action in _SAVEPOINTS:
             await self._savepoint(call, control, transaction)
@@ -322,21 +352,19 @@ class GuardedSession:
             self._counters_dirty = False
             queries.send(queries.batch(ZERO_COUNTERS), sync=True)
         access = "READ WRITE" if writable else "READ ONLY"
-        try:
-            if begin is None:
-                modes = f"{chain.characteristics} {access}" if chain else access * self.mode.backstop
-                await queries.finish(queries.batch(f"BEGIN {modes}"), sync=True)
-            elif not (writable and self.mode.backstop):
-                await begin.payload.send(backend)
-            elif begin.payload.simple:  # a comment may end its text, hence the new line
-                await Payload.query(self._settings.encode(f"{begin.text}\n{access}"), begin.payload.result).send(
-                    backend
-                )
-            else:
-                await begin.payload.send(backend, after=queries.batch(f"SET TRANSACTION {access}", notices=False))
-        finally:
-            if backend.status != IDLE:
-                self.transaction = Transaction(bool(begin or chain), writable, chain)
+        self.transaction, outbox = Transaction(bool(begin or chain), writable, chain), self._outbox
+        if begin is None:
+            modes = f"{chain.characteristics} {access}" if chain else access * self.mode.backstop
+            outbox.add_own(queries.batch(f"BEGIN {modes}"))
+            return
+        lifts, payload = writable and self.mode.backstop, begin.payload
+        if lifts and payload.simple:  # a comment may end its text, hence the new line
+            payload = Payload.query(self._settings.encode(f"{begin.text}\n{access}"), payload.result, payload.may_wait)
+        outbox.add(Call(begin.plan, begin.text, payload=payload), PASSED, _BY_THE_RULES, None)
+        if lifts and not payload.simple:
+            outbox.add_own(queries.batch(f"SET TRANSACTION {access}", notices=False))
+        if not payload.may_wait:
+            await outbox.flush()
 
     async def _savepoint(self, call: Call, control: Control, transaction: Transaction) -> None:
         (words, tag), name = _SAVEPOINTS[control.action], control.savepoint or ""
@@ -346,8 +374,8 @@ class GuardedSession:
         if control.action == "savepoint" and len(transaction.savepoints) >= limit:
             advice = "Release the savepoints that you no longer need."
             raise refusal.over_limit(f"{limit:,} savepoints are open", "limits.prepared_statements", advice)
-        transaction.controlled()
-        await call.payload.send(self._backend)
+        transaction.count_statement()
+        await self.send(call.payload)
         if call.payload.result.command != tag:
             raise StateUnknown("lost track of the transaction's savepoints")
         if control.action == "savepoint":
@@ -367,7 +395,7 @@ class GuardedSession:
             self._caller.notice("WARNING", "25P01", "there is no transaction in progress")
         failed = self._backend.status == FAILED
         if control.action == "rollback" or failed:
-            await payload.send(self._backend)
+            await self.send(payload)
             if payload.result.command != b"ROLLBACK":
                 raise StateUnknown("lost track of the transaction")
             transaction.move_to(Phase.ROLLING_BACK)
@@ -388,8 +416,87 @@ class GuardedSession:
         chain = last.chain if aborted and last.chain else chain
         await self.ready()
         await self._open(chain.writable, chain=chain)
+        await self.flush()
 
     # ---- The steps of `commit`
+
+    async def _committed_as_forecast(self, transaction: Transaction, payload: Payload | None) -> bool:
+        """Count and commit in one round trip, if the rules pass all that it is expected to measure."""
+        forecasts, started = self._forecasts, time.perf_counter()
+        ranges = forecasts.ranges(transaction, self._outbox.calls)
+        if ranges is None or not self._needs_only_the_rules(transaction):
+            return False
+        forecast = forecasts.known(ranges) or await forecasts.make(ranges, transaction)
+        if forecast is None or (self._services.policy.uses("budget") and not await self._fits(forecast, transaction)):
+            return False
+        self._services.meter.gate_seconds("measure", time.perf_counter() - started)
+
+        check = (FIRE_DEFERRED, ()), (f"SAVEPOINT {_GUARD}", ()), (AS_FORECAST, (forecast.argument,))
+        self._condition = condition = self.queries.fixed(*check, (f"RELEASE {_GUARD}", ()))
+        self._seal(condition, transaction)
+        self.queries.check_cancelled()
+        transaction.measured(forecast.most.totals)
+        transaction.move_to(Phase.FORECAST)
+        try:
+            await self._send_commit(condition, payload)
+        except (CallFailed, BackendError) as error:
+            surprised = isinstance(error, BackendError) and (error.sqlstate, len(condition.results)) == (
+                NOT_AS_FORECAST,
+                2,
+            )
+            transaction.reopen()
+            await self.outcome.refund(transaction)
+            if not surprised:
+                raise
+            if self._backend.unsynced:
+                await self.queries.sync()
+            await self.queries.ask_all(f"ROLLBACK TO {_GUARD}", f"RELEASE {_GUARD}")
+            return False
+        found = forecast.outcomes[condition.results[2][0][0]]
+        transaction.measured(found.totals)
+        self.outcome.name(transaction)
+        if found is not forecast.most:
+            await self.outcome.refund(transaction, keep=found.budget_rows)
+        return True
+
+    def _needs_only_the_rules(self, transaction: Transaction) -> bool:
+        """Whether it may commit whenever no rule matches, with nothing more to ask or to add."""
+        record = self._services.record
+        return (transaction.explicit or self.mode.wraps) and not (record.marking or record.blocked)
+
+    async def _fits(self, forecast: Forecast, transaction: Transaction) -> bool:
+        """Charge the budget for the most that the forecast allows, if the rules pass it with that."""
+        rows = forecast.most.budget_rows
+        with suppress(StoreError):  # the full count will meet the store's failure too, and report it
+            if self._forecasts.passes(forecast, transaction, rows and await self.outcome.charge(transaction, rows)):
+                return True
+        await self.outcome.refund(transaction)
+        return False
+
+    async def _count(self, transaction: Transaction) -> tuple[Measured, str | None]:
+        """Fire the deferred triggers and read the backend's counters. With the xid, if the recorder needs it."""
+        if transaction.may_write_at_commit and (error := await self._measure.holdable_cursor()):
+            self.mode.refuse(error)
+        if transaction.schema.judged:
+            await transaction.schema.before_statement(self.queries, judged=False)
+        count, marking = self.queries.batch(FIRE_DEFERRED, CHANGES), self._services.record.marking
+        if marking:
+            self.queries.add(count, XID)
+            count.never_repeats()
+        await self._outbox.flush(count)
+        transaction.move_to(Phase.MEASURING)
+        count.check()
+        (row,) = count.results[1]
+        found = await self._measure.interpret(row, transaction)
+        transaction.measured(found.totals)
+        self._forecasts.learn(transaction, row)
+        return found, count.results[2][0][0] if marking else None
+
+    async def _uncounted(self, transaction: Transaction) -> tuple[None, None]:
+        """For a transaction that has been read-only throughout."""
+        await self.flush()
+        transaction.move_to(Phase.MEASURING)
+        return None, None
 
     async def _approve_commit(self, transaction: Transaction, found: Measured, started: float) -> None:
         services, mode = self._services, self.mode
@@ -418,19 +525,33 @@ class GuardedSession:
         except StoreError as error:
             mode.refuse(refusal.store_failing(error))
 
-    async def _seal(self, seal: QueryBatch, transaction: Transaction, record_id: str | None) -> None:
-        """Add what must run between the count and COMMIT."""
-        queries, record = self.queries, self._services.record
-        if record_id and record.marking:
-            ((xid,),) = await queries.ask(XID)
-            queries.add(seal, _MARK, (PREFIX, record.marker_text(record_id, int(xid) if xid else None)))
+    def _mark(self, last: QueryBatch, transaction: Transaction, xid: str | None) -> None:
+        """Name a transaction that wrote, and put that name in the WAL if the recorder is there to find it."""
+        record = self._services.record
+        self.outcome.name(transaction)
+        if transaction.record_id and record.marking:
+            self.queries.add(
+                last, _MARK, (PREFIX, record.marker_text(transaction.record_id, int(xid) if xid else None))
+            )
+            last.never_repeats()
+
+    def _seal(self, last: QueryBatch, transaction: Transaction) -> None:
+        """A holdable cursor or a re-deferred trigger runs during COMMIT, after the count. Stop it from writing."""
         if self.mode.backstop:
-            # A holdable cursor or a re-deferred trigger runs during COMMIT, after the count. Read-only stops it from
-            # writing, but a subtransaction would undo that setting as it ends, so none may be open.
+            # A subtransaction would undo the setting as it ends, so none may be open.
             for name, _ in transaction.savepoints:
                 if name == transaction.savepoints[0][0]:
-                    queries.add(seal, f"RELEASE {quote(name)}", keep=False)
-            queries.add(seal, "SET TRANSACTION READ ONLY")
+                    self.queries.add(last, f"RELEASE {quote(name)}", keep=False)
+            self.queries.add(last, "SET TRANSACTION READ ONLY")
+
+    async def _send_commit(self, last: QueryBatch, payload: Payload | None) -> None:
+        """Postgres skips the COMMIT if anything in `last` fails."""
+        if payload is None:
+            self.queries.add(last, "COMMIT")
+        await self._outbox.flush(*[part for part in (last, payload) if part and part.data])
+        last.check()
+        if payload:
+            payload.check()
 
     def _leave(self, transaction: Transaction, phase: Phase) -> None:
         """The backend is no longer in the transaction."""
@@ -449,7 +570,7 @@ class GuardedSession:
         """False if `finish` would do nothing."""
         transaction, settings = self.transaction, self._settings
         open_ended = settings.changed_in_transaction if transaction is None else not transaction.explicit
-        return open_ended or self._backend.unsynced or settings.stale
+        return open_ended or bool(self._outbox.parts) or self._backend.unsynced or settings.stale
 
     async def finish(self, last: Call | None = None) -> None:
         """End what a direct connection would end with the Query or the batch. An error is laid to `last`."""
@@ -457,6 +578,8 @@ class GuardedSession:
         try:
             if transaction and not transaction.explicit:
                 await (self.roll_back() if backend.status == FAILED or backend.skipping else self.commit())
+            elif self._outbox.parts:
+                await self._outbox.flush()
             elif backend.unsynced:
                 await self.queries.sync()
             if backend.status == IDLE:
@@ -467,7 +590,7 @@ class GuardedSession:
             raise (CallFailed(error, last) if last else error) from None
 
     async def fail(self, error: Exception, call: Call | None = None, *, end_transaction: bool = False) -> None:
-        """Leave the backend as a failed statement would, and note the failure."""
+        """Leave the backend as a failed statement would, and note the failure. Call `flush` first."""
         transaction, backend = self.transaction, self._backend
         if transaction and (end_transaction or not transaction.explicit):
             await self.roll_back()
@@ -479,13 +602,18 @@ class GuardedSession:
                 await self.roll_back()
                 chain = transaction.chain or Chain("", self._settings.may_write)
                 await self._open(chain.writable, chain=chain)
+                await self.flush()
             await self.queries.fail()
+        if self.transaction and backend.status == IDLE:
+            await self.roll_back()  # its BEGIN failed
         if (transaction := self.transaction) and backend.status == FAILED and not transaction.savepoints:
             await self.outcome.rolled_back(transaction)  # nothing can revive it
 
         if isinstance(error, Refusal):
             await self.outcome.refused(error, call)
-        elif call and isinstance(error, BackendError) and error.sqlstate != "57014":
+        elif call and (
+            isinstance(error, StatementFailed) or (isinstance(error, BackendError) and error.sqlstate != "57014")
+        ):
             await self.outcome.failed(call, error.sqlstate, str(error))  # a tool that tires of a hold cancels it
 
     async def roll_back(self) -> None:
@@ -493,6 +621,9 @@ class GuardedSession:
         transaction, queries = self.transaction, self.queries
         if transaction:
             transaction.move_to(Phase.ROLLING_BACK)
+        if self._outbox.parts:
+            self._outbox.clear()
+            queries.forget()
         try:
             if self._backend.unsynced:
                 await queries.fail()
@@ -512,13 +643,25 @@ class GuardedSession:
         await self.outcome.rolled_back(transaction)
 
     @property
+    def phase(self) -> Phase | None:
+        return self.transaction.phase if self.transaction else None
+
+    @property
     def committing(self) -> bool:
-        """COMMIT has been sent, and its answer has not come."""
-        return self.transaction is not None and self.transaction.phase is Phase.COMMITTING
+        """COMMIT has been sent and may have run, and its answer has not come."""
+        if self.phase is Phase.FORECAST and self._condition:
+            # A backend that is terminated sends all that it has to say first, so the answers show how far it came.
+            return not self._backend.said_why or len(self._condition.results) > 2
+        return self.phase is Phase.COMMITTING
 
     async def close(self) -> None:
         """The connection is about to be closed. Only a rollback that is seen to happen gives approvals back."""
         if (transaction := self.transaction) and self.committing:
+            for _, call, decision, _, within in self._outbox.calls:
+                if within:
+                    transaction.ran(call, decision, approved=False)
+            if transaction.phase is Phase.FORECAST:
+                self.outcome.name(transaction)
             transaction.move_to(Phase.IN_DOUBT)
             await self.outcome.committed(transaction)
         elif transaction and not self._backend.lost and not self._backend.busy:

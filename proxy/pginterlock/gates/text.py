@@ -18,9 +18,10 @@ from pginterlock.policy.tables import NO_GUESS, Guess
 from pginterlock.policy.verdict import Action
 from pginterlock.radius.alter import resolve_harms
 from pginterlock.radius.backend import Queries
+from pginterlock.radius.cascade import Change, consequences
 from pginterlock.radius.catalog import look_up
 from pginterlock.radius.estimate import bounded
-from pginterlock.radius.measure import changes_in
+from pginterlock.radius.measure import Leaf, changes_in
 from pginterlock.radius.schema import new_tables
 from pginterlock.sql.catalog import Catalog, Relation
 from pginterlock.sql.facts import Alteration, Effect, Facts, Name, Statement, Write
@@ -175,6 +176,10 @@ class TextGate:
         near_secrets = hidden != frozenset()
         relations = [catalog.named.get(write.table) for write in facts.writes]
         targets = tuple(str(r.root or r.name) if r and not r.temporary else None for r in relations)
+        leaf = None if opaque else _leaf(facts, catalog)
+        only_writes = facts.effect is Effect.WRITE and not (changes_session or facts.copy_in or subject.masks)
+        may_wait = plain or (only_writes and not verdict.matches)
+        quiet = may_wait or (facts.effect is Effect.CONTROL and not verdict.matches)
         return Plan(
             facts=facts,
             catalog=catalog,
@@ -184,7 +189,8 @@ class TextGate:
             control=facts.control if facts.control and facts.control.action != "finish_prepared" else None,
             generation=generation,
             plain=plain,
-            fits_any_literals=plain or not (special or verdict.matches or near_secrets or _turns_on_literals(facts)),
+            fits_any_literals=plain
+            or (quiet and not (special or near_secrets or may_be_large or _turns_on_literals(facts))),
             writes=needs is Needs.TRANSACTION or facts.effect is Effect.MAINTENANCE,
             opaque=opaque,
             runs_code=runs_code,
@@ -194,6 +200,11 @@ class TextGate:
             targets=targets,
             filters=_filters(facts, targets) if policy.uses("retry") else (),
             wants_cost=wants_cost,
+            reports_changes=bool(leaf)
+            or (not opaque and facts.effect in (Effect.READ, Effect.SESSION, Effect.CONTROL)),
+            leaf=leaf,
+            most_rows=bounds[0].rows if bounds else None,
+            may_wait=may_wait,
             estimated=verdict.action is Action.HOLD or may_be_large or wants_cost,
             watched=judged_ddl or runs_code or facts.effect in _DDL or escapes_read_only(facts, catalog),
             changes_session=changes_session,
@@ -205,6 +216,18 @@ def _turns_on_literals(facts: Facts) -> bool:
     if facts.effect is Effect.WRITE:
         return not all(write.pinned_columns or write.values_rows for write in facts.writes)
     return facts.control is None
+
+
+def _leaf(facts: Facts, catalog: Catalog) -> Leaf | None:
+    """The one ordinary table that the statement writes, and how, if its command tag counts those rows."""
+    if len(facts.writes) != 1 or facts.explain_analyze or facts.kind not in (facts.writes[0].operation, "copy"):
+        return None
+    (write,) = facts.writes
+    relation = catalog.named.get(write.table)
+    if relation is None or relation.kind != "r" or relation.temporary or facts.effect is not Effect.WRITE:
+        return None
+    cascades = any(consequences(Change(relation, write.operation, write.set_columns), catalog))
+    return None if cascades else (relation.oid, write.operation)
 
 
 def _filters(facts: Facts, targets: Sequence[str | None]) -> tuple[tuple[str, frozenset[str] | None], ...]:

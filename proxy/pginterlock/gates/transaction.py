@@ -5,15 +5,17 @@ Theory of operation
 A session has at most one Transaction, from just after Postgres has accepted BEGIN until the proxy has seen it end.
 Other modules read its fields, and change them only through the methods here.
 
-    WRAPPED ---> EXPLICIT ---> MEASURING ---> COMMITTING ---> COMMITTED
-       |                          ^               |
-       +--------------------------+               +---> IN_DOUBT
+    WRAPPED ---> EXPLICIT ---> MEASURING ---> COMMITTING ---> COMMITTED, IN_DOUBT
+    WRAPPED ---> MEASURING
+    WRAPPED, EXPLICIT <---> FORECAST ---> COMMITTED, IN_DOUBT
+    any that is not an end ---> ROLLING_BACK ---> ROLLED_BACK
 
-    any of those four ---> ROLLING_BACK ---> ROLLED_BACK
-
-Statements run in the first two phases. In MEASURING the rows are counted and judged, and a person may be asked. Nothing
+Statements run in WRAPPED and EXPLICIT. In MEASURING the rows are counted and judged, and a person may be asked. Nothing
 leads from there back to running statements, so what was counted is what commits. COMMITTING starts when the seal and
 COMMIT are sent: if the connection is lost before their answer, nobody knows whether it committed.
+
+FORECAST is those two in one round trip. The count is sent with the seal and COMMIT behind it, and Postgres skips both
+unless it finds a measurement that the rules have already passed. If it skips them, the transaction is as it was.
 
 A failed statement is not a phase. Postgres says in each ReadyForQuery whether the transaction has failed, and a
 savepoint may revive it, so `Backend.status` is the one place that knows.
@@ -24,6 +26,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from pginterlock.gates.call import Call
+from pginterlock.gates.decision import Decision
 from pginterlock.gates.needs import Needs
 from pginterlock.gates.transcript import Transcript
 from pginterlock.holds.grants import Grant
@@ -38,6 +41,7 @@ from pginterlock.upstream.backend import StateUnknown
 class Phase(StrEnum):
     WRAPPED = "wrapped"  # the proxy began it, and will end it with the Query or the batch
     EXPLICIT = "explicit"  # the client has sent BEGIN
+    FORECAST = "forecast"
     MEASURING = "measuring"
     COMMITTING = "committing"
     ROLLING_BACK = "rolling back"
@@ -47,8 +51,9 @@ class Phase(StrEnum):
 
 
 _NEXT = {
-    Phase.WRAPPED: {Phase.EXPLICIT, Phase.MEASURING, Phase.ROLLING_BACK},
-    Phase.EXPLICIT: {Phase.EXPLICIT, Phase.MEASURING, Phase.ROLLING_BACK},  # a second BEGIN only warns
+    Phase.WRAPPED: {Phase.EXPLICIT, Phase.FORECAST, Phase.MEASURING, Phase.ROLLING_BACK},
+    Phase.EXPLICIT: {Phase.EXPLICIT, Phase.FORECAST, Phase.MEASURING, Phase.ROLLING_BACK},
+    Phase.FORECAST: {Phase.WRAPPED, Phase.EXPLICIT, Phase.COMMITTED, Phase.IN_DOUBT, Phase.ROLLING_BACK},
     Phase.MEASURING: {Phase.COMMITTING, Phase.ROLLING_BACK},
     Phase.COMMITTING: {Phase.COMMITTED, Phase.IN_DOUBT, Phase.ROLLING_BACK},
     Phase.ROLLING_BACK: {Phase.ROLLING_BACK, Phase.ROLLED_BACK},  # a connection that is closing tries again
@@ -100,6 +105,8 @@ class Transaction:
         self.writable = writable
         self.needs_measure = writable  # it has been writable, or has run something that could make it so
         self.chain = chain  # set if AND CHAIN began it
+        # The rows that its command tags add up to. None once they are no guide to what it will measure.
+        self.reported: dict[Leaf, int] | None = {}
         self.transcript = Transcript()
         self.schema = SchemaWatch()
 
@@ -137,6 +144,7 @@ class Transaction:
 
     def rolled_back_to(self, name: str, call: Call) -> None:
         self.savepoints = self.savepoints[: self._latest(name) + 1]
+        self.reported = None  # rows that were undone may stay counted
         self.transcript.rolled_back(call, self.savepoints[-1][1])
 
     def _latest(self, name: str) -> int:
@@ -145,7 +153,7 @@ class Transaction:
                 return index
         raise StateUnknown("lost track of the transaction's savepoints")
 
-    def controlled(self) -> None:
+    def count_statement(self) -> None:
         """A savepoint statement or SET TRANSACTION is about to run."""
         self.statements += 1
 
@@ -161,23 +169,27 @@ class Transaction:
         else:
             self.needs_measure = True
             if not counting and call.plan.needs is not Needs.NOTHING:
-                self.blind = True
+                self.blind, self.reported = True, None
 
     def declared_holdable(self) -> None:
-        self.may_write_at_commit = True
+        self.may_write_at_commit, self.reported = True, None
 
-    def ran(self, call: Call, verdict: Verdict, approved: bool, loosened: Iterable[Filter]) -> None:
+    def ran(self, call: Call, decision: Decision, approved: bool) -> None:
         """`approved`: by a ticket."""
-        if call.plan.plain:
+        plan, rows = call.plan, call.rows
+        if plan.plain:
             return
         self.transcript.add(call)
-        if verdict.matches:
-            self.verdict |= verdict
+        if not plan.reports_changes or decision.loosened or (plan.leaf and rows is None):
+            self.reported = None
+        elif plan.leaf and self.reported is not None:
+            self.reported[plan.leaf] = self.reported.get(plan.leaf, 0) + (rows or 0)
+        if decision.verdict.matches:
+            self.verdict |= decision.verdict
         if not approved:
-            self.unapproved = self.unapproved or call.plan.needs is not Needs.NOTHING
-            for last in loosened:
-                if call.rows is not None and call.rows > max(last.rows, 1):
-                    self.widened += (last,)
+            self.unapproved = self.unapproved or plan.needs is not Needs.NOTHING
+            if decision.loosened and rows is not None:
+                self.widened += tuple(last for last in decision.loosened.values() if rows > max(last.rows, 1))
 
     def cover(self, rows: Mapping[Leaf, int], overruns: Iterable[Match]) -> None:
         self.covered = {leaf: self.covered.get(leaf, 0) + rows.get(leaf, 0) for leaf in (*self.covered, *rows)}
@@ -187,14 +199,15 @@ class Transaction:
 
     def approved(self, ticket: Ticket, *, refundable: bool) -> None:
         self.spent += (Spent(ticket, refundable),)
+        self.reported = None
 
     def granted(self, grant: Grant, matches: tuple[Match, ...], rows_charged: int) -> None:
-        self.grant = grant
+        self.grant, self.reported = grant, None
         self.granted_for += matches
         if rows_charged:
             self.grants_charged += ((grant, rows_charged),)
 
-    # ---- MEASURING
+    # ---- MEASURING and FORECAST
 
     def measured(self, changes: Mapping[Key, int | None]) -> None:
         self.changes = changes
@@ -208,14 +221,18 @@ class Transaction:
         self.verdict |= verdict
         return news
 
-    def committing(self, record_id: str | None) -> None:
-        self.move_to(Phase.COMMITTING)
+    def reopen(self) -> None:
+        """Postgres skipped the COMMIT that was sent on a forecast."""
+        self.move_to(Phase.EXPLICIT if self.explicit else Phase.WRAPPED)
+
+    def named(self, record_id: str | None) -> None:
         self.record_id = record_id
 
-    # ---- Once it cannot commit. Each returns what is owed, and returns it only once.
+    # ---- Each returns what is owed, and returns it only once.
 
-    def take_budget(self) -> int:
-        rows, self.budget_charged = self.budget_charged, 0
+    def take_budget(self, keep: int) -> int:
+        rows = max(self.budget_charged - keep, 0)
+        self.budget_charged -= rows
         return rows
 
     def take_grants(self) -> tuple[tuple[Grant, int], ...]:

@@ -29,16 +29,33 @@ _INSERTED, _UPDATED, _DELETED = (
 )
 _COUNTERS = f"pg_catalog.concat_ws(' ', relation, {_INSERTED}, {_UPDATED}, {_DELETED})"
 
-# This runs at every commit, and most of its cost is in starting its plan, so it joins nothing.
+_CHANGED = f"{_INSERTED} OPERATOR(pg_catalog.+) {_UPDATED} OPERATOR(pg_catalog.+) {_DELETED} OPERATOR(pg_catalog.>) 0"
+
+# This runs at every commit, and most of its cost is in starting its plan, so it joins nothing. A foreign table counts
+# no rows, so what has no file is listed even so.
 CHANGES = f"""
 SELECT ARRAY(
         SELECT {_COUNTERS} FROM pg_catalog.pg_lock_status()
         WHERE pid OPERATOR(pg_catalog.=) pg_catalog.pg_backend_pid() AND mode OPERATOR(pg_catalog.=) 'RowExclusiveLock'
-    ), ARRAY(
-        SELECT {_COUNTERS} FROM pg_catalog.unnest({CATALOG_OIDS}) relation
-        WHERE {_INSERTED} OPERATOR(pg_catalog.+) {_UPDATED} OPERATOR(pg_catalog.+) {_DELETED} OPERATOR(pg_catalog.>) 0
-    ), pg_catalog.current_setting('track_counts'), pg_catalog.pg_stat_force_next_flush()
+            AND ({_CHANGED} OR pg_catalog.pg_relation_filenode(relation) IS NULL)
+        ORDER BY relation
+    )::pg_catalog.text AS tables,
+    ARRAY(
+        SELECT {_COUNTERS} FROM pg_catalog.unnest({CATALOG_OIDS}) relation WHERE {_CHANGED}
+    )::pg_catalog.text AS catalogs,
+    pg_catalog.current_setting('track_counts') AS counting, pg_catalog.pg_stat_force_next_flush()
 """
+
+# Returns the first column of CHANGES if $1 has it, and nothing else changed. Otherwise it fails, with NOT_AS_FORECAST.
+AS_FORECAST = f"""
+SELECT CASE WHEN pg_catalog.strpos($1::pg_catalog.text, tables) OPERATOR(pg_catalog.>) 0
+        AND catalogs OPERATOR(pg_catalog.=) '{{}}' AND counting OPERATOR(pg_catalog.=) 'on'
+    THEN tables
+    ELSE pg_catalog.concat('interlock: not as forecast, so it will be counted again: ', tables)
+        ::pg_catalog.int4::pg_catalog.text END
+FROM ({CHANGES} OFFSET 0) changes
+"""
+NOT_AS_FORECAST = "22P02"
 
 # For tables that the transaction may not have locked. ROLLBACK TO frees a table's lock and keeps its counters.
 _COUNTERS_OF = f"SELECT ARRAY(SELECT {_COUNTERS} FROM pg_catalog.unnest($1::pg_catalog.oid[]) relation)"
@@ -114,6 +131,13 @@ def _counters(text: str | None) -> Counters:
     return {oid: (inserted, updated, deleted) for oid, inserted, updated, deleted in rows}
 
 
+def changes_row(rows: Mapping[Leaf, int]) -> Row:
+    """What CHANGES returns for a transaction that changed these rows and nothing else."""
+    oids = sorted({oid for (oid, _), count in rows.items() if count})
+    items = (f'"{oid} {" ".join(str(rows.get((oid, operation), 0)) for operation in OPERATIONS)}"' for oid in oids)
+    return f"{{{','.join(items)}}}", "{}", "on", ""
+
+
 def changes_in(counts: Iterable[RowCount]) -> list[tuple[str, str, int | None]]:
     """The table, operation and rows of each count that Measure could confirm, which leaves out whole tables."""
     return [(count.table, count.operation, count.rows) for count in counts if count.operation in OPERATIONS]
@@ -125,7 +149,7 @@ def measured(totals: dict[Key, int]) -> tuple[RowCount, ...]:
 
 async def read(backend: Queries, changes: Row, known: Tables | None = None) -> tuple[Measurement, Tables]:
     """From the answer to CHANGES. Also returns what it learned of tables, if other transactions may rely on that."""
-    locked = {oid: rows for oid, rows in sorted(_counters(changes[0]).items()) if oid >= _FIRST_USER_OID}
+    locked = {oid: rows for oid, rows in _counters(changes[0]).items() if oid >= _FIRST_USER_OID}
     catalogs = _counters(changes[1])
     if catalogs or known is None:  # its own DDL may have renamed or attached any of them
         known = {}

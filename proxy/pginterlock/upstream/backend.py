@@ -9,7 +9,6 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Generator, Iterable, Mapping
 from typing import Any, Protocol, TypeVar
 
-from pginterlock.bounded import Bounded
 from pginterlock.upstream.settings import SessionSettings
 from pginterlock.upstream.stepper import Stepper
 from pginterlock.wire import kinds, peek
@@ -83,7 +82,7 @@ _UNLISTED = (Request(SYNC),)  # stands for the requests of an exchange until its
 
 
 class Backend(asyncio.Protocol):
-    """`trace` is shown each reply but rows. Without `learns`, no answer ever becomes a usual one."""
+    """`trace` is shown each reply but rows. Without `learns`, every answer is decoded."""
 
     def __init__(
         self,
@@ -103,6 +102,7 @@ class Backend(asyncio.Protocol):
         self.writable = True
         self.lost = False
         self.said_why = False  # it sent a fatal error
+        self.answer: bytes | None = None  # to the last exchange, if it could become a usual one
         self._transport = transport
         self._learns = learns and trace is None
         self._trace = trace
@@ -112,9 +112,8 @@ class Backend(asyncio.Protocol):
         self._partial: list[bytes] = []
         self._missing = 0  # bytes still to come of the message in `_partial`
         self._streaming = 0  # and of one that is being relayed
-        self._usual: tuple[Mapping[bytes, object], Callable[[], Iterable[Request]]] | None = None
+        self._usual: tuple[Mapping[bytes, object], bytes, Callable[[], Iterable[Request]]] | None = None
         self._meaning: Any = None
-        self._answer: bytes | None = None
 
     def start(self, output: Output | None = None) -> None:
         """Take over the socket from the login."""
@@ -152,25 +151,25 @@ class Backend(asyncio.Protocol):
         self._transport.write(data)
 
     def exchange(
-        self, data: bytes, requests: Callable[[], Iterable[Request]], synced: bool, usual: Bounded[bytes, _T]
+        self,
+        data: bytes,
+        requests: Callable[[], Iterable[Request]],
+        synced: bool,
+        usual: Mapping[bytes, _T],
+        key: bytes,
     ) -> Awaitable[_T | None]:
         """Send, and wait as `drain` does.
 
-        If the whole answer comes in one read and is in `usual`, return what it means there, and decode nothing.
-        Otherwise each of its messages goes to one of `requests()`, and the result is None.
+        If the whole answer comes in one read, and `usual` has it behind `key` and a zero byte, return what it means
+        there and decode nothing. Otherwise each of its messages goes to one of `requests()`, and the result is None.
         """
-        self._meaning = self._answer = None
-        if not synced or self._requests or self._partial:
+        self._meaning = self.answer = None
+        if not (synced and self._learns) or self._requests or self._partial:
             self.send(data, requests(), synced)
         else:
             self.send(data, _UNLISTED, True)
-            self._usual = usual, requests
+            self._usual = usual, key, requests
         return self.drain()
-
-    def learn(self, usual: Bounded[bytes, _T], meaning: _T, quiet: frozenset[int]) -> None:
-        """Make the answer to the last exchange a usual one, if it came whole and all its kinds are `quiet`."""
-        if self._learns and self._answer and quiet.issuperset(peek.kinds(self._answer)):
-            usual.put(self._answer, meaning)
 
     @types.coroutine
     def drain(self) -> Generator[Any, None, Any]:
@@ -199,14 +198,14 @@ class Backend(asyncio.Protocol):
         if usual := self._usual:
             self._usual = None
             requests.clear()
-            self._answer = data if len(data) <= USUAL_BYTES and not self._streaming else None
-            if self._answer and (meaning := usual[0].get(data)):
+            self.answer = data if len(data) <= USUAL_BYTES and not self._streaming else None
+            if self.answer and (meaning := usual[0].get(b"%b\0%b" % (usual[1], data))):
                 self._meaning, self.status, self._waiting = meaning, data[-1], False
                 self.stepper.resume()
                 return
-            requests.extend(usual[1]())
+            requests.extend(usual[2]())
         else:
-            self._answer = None
+            self.answer = None
         if self._streaming:
             at = self._streaming
         elif self._partial:
@@ -251,7 +250,7 @@ class Backend(asyncio.Protocol):
 
         self._streaming = max(at - size, 0)
         if at < size:
-            self._partial, self._answer = [data[at:]], None
+            self._partial, self.answer = [data[at:]], None
         if self._waiting and (not requests or self.copying):
             self.output.write(data[start:at])  # the coroutine adds to this reply before it goes out
             self._waiting = False

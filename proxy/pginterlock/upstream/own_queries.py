@@ -4,11 +4,11 @@ They use names of their own, because a simple Query or an unnamed Parse would de
 """
 
 import hashlib
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Hashable
 
 from pginterlock.bounded import Bounded
 from pginterlock.radius.backend import NO_VALUES, Answer, BackendError, Bound, ProbeError, Row
-from pginterlock.upstream.backend import FLUSH_MESSAGE, SYNC_MESSAGE, Backend, Request
+from pginterlock.upstream.backend import FLUSH_MESSAGE, SYNC_MESSAGE, Backend, Output, Request
 from pginterlock.wire import backend, kinds
 from pginterlock.wire.frontend import PORTAL, STATEMENT, Bind, Close, Describe, Execute, Parse
 
@@ -21,32 +21,50 @@ _SAVEPOINT = '"interlock:probe"'
 _CLOSE_PORTAL = Close(PORTAL, _PORTAL).encode()
 _EXECUTE = Execute(_PORTAL).encode() + _CLOSE_PORTAL
 _ACKNOWLEDGEMENTS = frozenset((kinds.PARSE_COMPLETE, kinds.BIND_COMPLETE, kinds.CLOSE_COMPLETE, kinds.READY))
-_QUIET = _ACKNOWLEDGEMENTS | {kinds.DATA_ROW, kinds.COMMAND_COMPLETE}
-_RESULTS: Bounded[bytes, list[list[Row]]] = Bounded(1024)
+
+
+def _bind_and_execute(name: bytes, arguments: tuple[str | None, ...], codec: str) -> bytes:
+    values = tuple([None if argument is None else argument.encode(codec, "replace") for argument in arguments])
+    return Bind(_PORTAL, name, (), values).encode() + _EXECUTE
 
 
 class QueryBatch:
     """Statements to send together, and what came back. Each statement ends in a Close, whose answer marks its end."""
 
-    passes_rows = False
+    passes_rows = simple = False
     data = b""
+    kinds = b""  # one byte for each Close
     columns: tuple[str, ...] = ()
     types: tuple[int, ...] = ()
     error: dict[str, str] | None = None
-    _closes = 0
+    _repeats = True
 
     def __init__(self, queries: "OwnQueries", notices: bool) -> None:
         self.queries = queries
-        self.results: list[list[Row]] = []
+        self.results: list[list[Row]] = []  # may be shared with other batches, so they must not be changed
         self._rows: list[Row] = []
         self._notices = notices  # whether the client sees them, as it should a deferred trigger's
 
     def add(self, messages: bytes, closes: int = 0) -> None:
         self.data += messages
-        self._closes += closes
+        self.kinds += b"*" * closes
 
-    def requests(self, sync: bool = True) -> list[Request]:
-        return [Request(kinds.SYNC, self)] if sync else [Request(kinds.CLOSE, self)] * self._closes
+    def never_repeats(self) -> None:
+        """Its answer is not worth keeping as a usual one."""
+        self._repeats = False
+
+    def requests(self) -> list[Request]:
+        return [Request(kinds.CLOSE, self)] * len(self.kinds)
+
+    @property
+    def failed(self) -> bool:
+        return self.error is not None
+
+    def meaning(self) -> list[list[Row]] | None:
+        return self.results if self._repeats else None
+
+    def replay(self, meaning: list[list[Row]], _: Output) -> None:
+        self.results = meaning
 
     def take(self, kind: int, message: bytes) -> bytes | None:
         if kind in _ACKNOWLEDGEMENTS:
@@ -75,13 +93,17 @@ class QueryBatch:
 
 
 class OwnQueries:
-    def __init__(self, backend: Backend) -> None:
+    """`flush` sends what has been kept back for this backend. It is awaited before each question or probe."""
+
+    def __init__(self, backend: Backend, flush: Callable[[], Awaitable[None]] | None = None) -> None:
+        self._flush = flush or backend.drain
         self.settings = backend.settings
         self.cancelled = False  # the client has sent a CancelRequest for the statement in hand
         self.polling = False  # the backend is running `poll`, which a cancel must not be sent to
         self._backend = backend
         self._names: dict[str, bytes] = {}
         self._prepared: dict[str, bytes] = {}  # the messages that run each, with no arguments
+        self._fixed: Bounded[Hashable, bytes] = Bounded(16)
 
     @property
     def codec(self) -> str:
@@ -109,6 +131,7 @@ class OwnQueries:
     def forget(self) -> None:
         """The proxy's statements may have been dropped or replaced, or a Parse of one may never have run."""
         self._prepared.clear()
+        self._fixed.clear()
 
     def batch(self, *statements: str, notices: bool = True) -> QueryBatch:
         batch = QueryBatch(self, notices)
@@ -116,7 +139,7 @@ class OwnQueries:
             self.add(batch, sql)
         return batch
 
-    def add(self, batch: QueryBatch, sql: str, arguments: Sequence[str | None] = (), *, keep: bool = True) -> None:
+    def add(self, batch: QueryBatch, sql: str, arguments: tuple[str | None, ...] = (), *, keep: bool = True) -> None:
         """`keep` prepares the statement for next time."""
         run = self._prepared.get(sql)
         if run is None:
@@ -129,9 +152,20 @@ class OwnQueries:
             if name != _ONCE:
                 self._prepared[sql] = run
         if arguments:
-            values = tuple([None if argument is None else self.settings.encode(argument) for argument in arguments])
-            run = Bind(_PORTAL, self._names.get(sql, _ONCE), (), values).encode() + _EXECUTE
+            run = _bind_and_execute(self._names.get(sql, _ONCE), arguments, self.settings.codec)
         batch.add(run, 1)
+
+    def fixed(self, *statements: tuple[str, tuple[str, ...]]) -> QueryBatch:
+        """`batch`, for statements and arguments that are sent together again and again."""
+        batch = QueryBatch(self, True)
+        if data := self._fixed.get(statements):
+            batch.add(data, len(statements))
+            return batch
+        for sql, arguments in statements:
+            self.add(batch, sql, arguments)
+        if len(batch.kinds) == len(statements):  # none of them needed a Parse
+            self._fixed.put(statements, batch.data)
+        return batch
 
     def _parse(self, batch: QueryBatch, name: bytes, sql: str, types: tuple[int, ...] = ()) -> None:
         # After a failure everything is parsed again, and the portal that failed is still there.
@@ -142,10 +176,11 @@ class OwnQueries:
         """A Sync ends the client's implicit transaction, so by default there is none while one is open."""
         if sync is None:
             sync = self._backend.status != kinds.IDLE or not self._backend.unsynced
-        self._backend.send(batch.data + (SYNC_MESSAGE if sync else FLUSH_MESSAGE), batch.requests(sync), synced=sync)
+        requests = [Request(kinds.SYNC, batch)] if sync else batch.requests()
+        self._backend.send(batch.data + (SYNC_MESSAGE if sync else FLUSH_MESSAGE), requests, sync)
 
     async def finish(self, batch: QueryBatch, *, sync: bool | None = None) -> list[list[Row]]:
-        """Send the batch, and return the rows of each of its statements."""
+        """Send the batch, and return the rows of each of its statements. Nothing may be waiting for `flush`."""
         self.send(batch, sync=sync)
         await self._backend.drain()
         batch.check()
@@ -155,21 +190,14 @@ class OwnQueries:
         await self.finish(self.batch(), sync=True)
 
     async def ask(self, sql: str, *arguments: str | None) -> list[Row]:
+        await self._flush()
         batch = self.batch()
         self.add(batch, sql, arguments)
         return (await self.finish(batch))[0]
 
     async def ask_all(self, *statements: str) -> list[list[Row]]:
+        await self._flush()
         return await self.finish(self.batch(*statements))
-
-    async def ask_often(self, *statements: str) -> list[list[Row]]:
-        """`ask_all` within a transaction, for answers that are ASCII and mostly the same. Do not change the result."""
-        batch = self.batch(*statements)
-        results = await self._backend.exchange(batch.data + SYNC_MESSAGE, batch.requests, True, _RESULTS)
-        if results is None:
-            batch.check()
-            self._backend.learn(_RESULTS, batch.results, _QUIET)
-        return results or batch.results
 
     async def poll(self, sql: str) -> list[Row]:
         """`ask`, while the client's statement is held."""
@@ -191,6 +219,7 @@ class OwnQueries:
 
         Postgres refuses a Parse of two statements as soon as it has read them, so nothing is analysed or locked.
         """
+        await self._flush()
         batch = self.batch(notices=False)
         self._parse(batch, _ONCE, f"{text}\n;SELECT")
         self.send(batch, sync=True)
@@ -206,6 +235,7 @@ class OwnQueries:
         return (await self._probe(sql, bound, Describe(STATEMENT, _ONCE).encode(), timeout)).types
 
     async def _probe(self, sql: str, bound: Bound, messages: bytes, timeout: float) -> QueryBatch:
+        await self._flush()
         in_block = self._backend.status != kinds.IDLE
         # Rolling back also releases the locks that planning took.
         undo = (f"ROLLBACK TO {_SAVEPOINT}", f"RELEASE {_SAVEPOINT}") if in_block else ("ROLLBACK",)

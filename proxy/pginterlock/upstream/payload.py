@@ -1,14 +1,11 @@
 """The messages that run one of the agent's statements, and what Postgres makes of them."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
 
-from pginterlock.bounded import Bounded
-from pginterlock.upstream.backend import FLUSH_MESSAGE, SYNC_MESSAGE, Backend, Request
-from pginterlock.upstream.own_queries import QueryBatch
-from pginterlock.wire import backend, kinds, peek
-from pginterlock.wire.frontend import CopyFail, Query
-from pginterlock.wire.kinds import COMMAND_COMPLETE, ERROR, READY, SYNC
+from pginterlock.upstream.backend import Backend, Output, Request
+from pginterlock.wire import backend, frontend, kinds, peek
+from pginterlock.wire.frontend import PORTAL, STATEMENT, Bind, Close, CopyFail, Describe, Execute, Parse, Query
+from pginterlock.wire.kinds import COMMAND_COMPLETE, ERROR, READY
 
 # A message with its header, and what to call once the backend has accepted it.
 Message = tuple[bytes, Callable[[], object] | None]
@@ -17,20 +14,19 @@ _ACKNOWLEDGEMENTS = {
     kinds.PARSE: backend.ParseComplete().encode(),
     kinds.BIND: backend.BindComplete().encode(),
     kinds.DESCRIBE: backend.NoData().encode(),
+    kinds.CLOSE: backend.CloseComplete().encode(),
 }
-_QUIET = frozenset(
-    (*(message[0] for message in _ACKNOWLEDGEMENTS.values()), kinds.CLOSE_COMPLETE, COMMAND_COMPLETE, READY)
-)
-# Whole answers that say nothing but "done": the client's acknowledgements in each, its CommandComplete, and its rows.
-_DONE: Bounded[bytes, tuple[bytes, bytes, int | None]] = Bounded(1024)
-
-
-class StatementFailed(Exception):
-    """Postgres refused the agent's own statement. A client has had the error already."""
-
-    def __init__(self, fields: dict[str, bytes]) -> None:
-        self.sqlstate = fields.get("C", b"XX000").decode()
-        super().__init__(fields.get("M", b"").decode(errors="replace"))
+_ACKNOWLEDGING = frozenset(message[0] for message in _ACKNOWLEDGEMENTS.values())
+# With a Parse before them, these do what a Query of one statement does.
+_AS_QUERY: list[frontend.Message] = [
+    Bind(b"", b""),
+    Describe(PORTAL, b""),
+    Execute(b""),
+    Close(PORTAL, b""),
+    Close(STATEMENT, b""),
+]
+_AS_QUERY_DATA = b"".join(message.encode() for message in _AS_QUERY)
+_AS_QUERY_KINDS = bytes((kinds.PARSE, *peek.kinds(_AS_QUERY_DATA)))
 
 
 class Result:
@@ -41,6 +37,10 @@ class Result:
     tags = 0  # a Query of several reads has one for each
     rows: int | None = None  # as it reports them
     error: dict[str, bytes] | None = None
+    acknowledges = True  # the client sent the Parse, Bind and Describe itself, and expects their answers
+
+    def hide_acknowledgements(self) -> None:
+        self.acknowledges = False
 
     def completed(self, tag: bytes, rows: int | None) -> bytes:
         """Returns what the client gets now."""
@@ -48,6 +48,8 @@ class Result:
         return b""
 
     def take(self, kind: int, message: bytes) -> bytes | None:
+        if kind in _ACKNOWLEDGING:
+            return message if self.acknowledges else None
         if kind == COMMAND_COMPLETE:
             self.tags += 1
             return self.completed(message, peek.rows(message))
@@ -66,66 +68,73 @@ class Result:
         return peek.command(self.tag) if self.tag else b""
 
 
+class StatementFailed(Exception):
+    """Postgres refused the agent's own statement. A client has had the error already."""
+
+    def __init__(self, result: Result) -> None:
+        fields = result.error or {}
+        self.sqlstate = fields.get("C", b"XX000").decode()
+        super().__init__(fields.get("M", b"").decode(errors="replace"))
+
+
 class Payload:
-    """`simple`: it ends in a Query or a FunctionCall, which bring their own ReadyForQuery."""
+    """A part of a packet. `may_wait`: it can be left unsent for now, and other parts can come behind it."""
 
-    __slots__ = ("_messages", "result", "simple")
+    __slots__ = ("_messages", "data", "kinds", "may_wait", "result", "simple")
 
-    def __init__(self, messages: list[Message], result: Result, simple: bool) -> None:
-        self._messages = messages
+    def __init__(self, message: bytes, result: Result, may_wait: bool = False) -> None:
+        """For a Query or a FunctionCall, which are `simple`: they bring their own ReadyForQuery."""
+        self.data = message
+        self.kinds = message[:1]
         self.result = result
-        self.simple = simple
+        self.may_wait = may_wait
+        self.simple = True
+        self._messages: Sequence[Message] = ()
 
     @staticmethod
-    def query(text: bytes, result: Result) -> "Payload":
-        return Payload([(Query(text).encode(), None)], result, True)
+    def query(text: bytes, result: Result, may_wait: bool = False) -> "Payload":
+        return Payload(Query(text).encode(), result, may_wait)
 
-    async def send(
-        self, to: Backend, before: QueryBatch | None = None, after: QueryBatch | None = None, sync: bool = True
-    ) -> None:
-        """Send the messages between the proxy's own, in one write, and wait for every answer.
+    @staticmethod
+    def extended(messages: Sequence[Message], result: Result, may_wait: bool = False) -> "Payload":
+        payload = Payload(b"", result, may_wait)
+        for message, _ in messages:
+            payload.data += message
+            payload.kinds += message[:1]
+        payload.simple, payload._messages = False, messages
+        return payload
 
-        No Sync follows `before`, so if one of those fails the backend skips the rest.
-        """
-        messages, result, simple = self._messages, self.result, self.simple
-        data = messages[0][0] if len(messages) == 1 else b"".join([message for message, _ in messages])
-        if before:
-            data = before.data + data
-        if after:
-            data += after.data + SYNC_MESSAGE
-        elif not simple:
-            data += SYNC_MESSAGE if sync else FLUSH_MESSAGE
-        requests = partial(self._requests, before, after, sync)
-        if done := await to.exchange(data, requests, sync or simple, _DONE):
-            for _, accepted in messages:
-                if accepted:
-                    accepted()
-            to.output.write(done[0] + result.completed(done[1], done[2]))
-            return
-        while to.copying:
-            await result.copy_in(to, b"" if simple else FLUSH_MESSAGE)
-            await to.drain()
-        if result.error:
-            if after:
-                after.queries.forget()
-            raise StatementFailed(result.error)
-        for batch in (before, after):
-            if batch:
-                batch.check()
-        if result.tag and result.tags == 1:
-            acknowledgements = b"".join([_ACKNOWLEDGEMENTS.get(message[0], b"") for message, _ in messages])
-            to.learn(_DONE, (acknowledgements, result.tag, result.rows), _QUIET)
+    def without_execute(self) -> "Payload | None":
+        return Payload.extended(self._messages[:-1], self.result) if self._messages[:-1] else None
 
-    async def send_all_but_execute(self, to: Backend) -> None:
-        """For a statement that is refused where, on a direct connection, only its Execute could fail."""
-        if rest := self._messages[:-1]:
-            await Payload(rest, self.result, simple=False).send(to)
+    def make_extended(self) -> None:
+        """A Query ends with its own ReadyForQuery, and Postgres would go on to the next part even if it failed."""
+        text = peek.query_text(self.data)
+        assert text is not None and self.may_wait
+        self.data, self.kinds, self.simple = Parse(b"", text).encode() + _AS_QUERY_DATA, _AS_QUERY_KINDS, False
+        self.result.hide_acknowledgements()
 
-    def _requests(self, before: QueryBatch | None, after: QueryBatch | None, sync: bool) -> list[Request]:
-        requests = before.requests(sync=False) if before else []
-        requests += [Request(message[0], self.result, accepted) for message, accepted in self._messages]
-        if after:
-            requests += after.requests()
-        elif sync and not self.simple:
-            requests.append(Request(SYNC, self.result))
-        return requests
+    def requests(self) -> list[Request]:
+        if self._messages:
+            return [Request(message[0], self.result, accepted) for message, accepted in self._messages]
+        return [Request(kind, self.result) for kind in self.kinds]
+
+    @property
+    def failed(self) -> bool:
+        return self.result.error is not None
+
+    def check(self) -> None:
+        if self.result.error:
+            raise StatementFailed(self.result)
+
+    def meaning(self) -> tuple[bytes, bytes, int | None] | None:
+        """What `replay` needs, if the answer was to one statement."""
+        result = self.result
+        acknowledgements = [_ACKNOWLEDGEMENTS.get(message[0], b"") for message, _ in self._messages]
+        return (b"".join(acknowledgements), result.tag, result.rows) if result.tag and result.tags == 1 else None
+
+    def replay(self, meaning: tuple[bytes, bytes, int | None], output: Output) -> None:
+        for _, accepted in self._messages:
+            if accepted:
+                accepted()
+        output.write(meaning[0] + self.result.completed(meaning[1], meaning[2]))

@@ -1,0 +1,97 @@
+"""Judges a transaction by what it is expected to measure, so that COMMIT need not wait for the count.
+
+Most transactions change just the rows that their command tags report. A forecast lists the measurements that would
+then be possible. If the rules pass every one, COMMIT is sent behind a query that fails unless the real measurement is
+among them. A wrong forecast costs time and nothing else: the transaction is then measured and judged as any other.
+"""
+
+import itertools
+import math
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from pginterlock.gates.measure import Measured, MeasureGate
+from pginterlock.gates.outbox import Waiting
+from pginterlock.gates.services import Rulebook
+from pginterlock.gates.settings import Principal
+from pginterlock.gates.transaction import Transaction
+from pginterlock.radius.backend import Row
+from pginterlock.radius.measure import Leaf, changes_row
+
+MOST_OUTCOMES = 16
+DISTRUST_SECONDS = 600  # after a wrong forecast, which leaves an error in the server's log
+
+_Ranges = tuple[tuple[Leaf, tuple[int, int]], ...]  # the fewest and the most rows
+
+
+class Forecast(NamedTuple):
+    outcomes: dict[str | None, Measured]  # by the first column of the measuring query
+    most: Measured
+    argument: str  # the outcomes, for AS_FORECAST
+
+
+class Forecasts:
+    def __init__(self, rulebook: Rulebook, principal: Principal, measure: MeasureGate) -> None:
+        self._rulebook = rulebook
+        self._measure = measure
+        self._database = rulebook.caches.of((principal.cluster, principal.database))
+        self._cache = rulebook.caches.of(principal)
+
+    def ranges(self, transaction: Transaction, unsent: Sequence[Waiting]) -> _Ranges | None:
+        """What the transaction will have reported once these calls have run. None if that would say too little."""
+        if transaction.reported is None:
+            return None
+        ranges = {leaf: (rows, rows) for leaf, rows in transaction.reported.items()}
+        for _, call, decision, _, _ in unsent:
+            plan = call.plan
+            if plan.leaf:
+                low, high = ranges.get(plan.leaf, (0, 0))
+                counted = decision.counts[0].rows if decision.counts and decision.counts[0].basis == "counted" else None
+                if (rows := plan.most_rows if counted is None else counted) is None:
+                    return None
+                ranges[plan.leaf] = (low + (counted or 0), high + rows)
+            elif not plan.reports_changes:
+                return None
+        return tuple(ranges.items())
+
+    def known(self, ranges: _Ranges) -> Forecast | None:
+        return self._cache.forecasts.get(ranges)
+
+    async def make(self, ranges: _Ranges, transaction: Transaction) -> Forecast | None:
+        """None unless such a transaction has measured as it reported before, and the rules pass it without a budget."""
+        leaves, caches, tables = tuple(leaf for leaf, _ in ranges), self._rulebook.caches, self._database.tables
+        if self._database.distrusted.get(leaves, math.inf) > 0 or any(oid not in tables for oid, _ in leaves):
+            return None
+        if math.prod(high - low + 1 for _, (low, high) in ranges) > MOST_OUTCOMES:
+            return None
+        outcomes: dict[str | None, Measured] = {}
+        for counts in itertools.product(*(range(low, high + 1) for _, (low, high) in ranges)):
+            row = changes_row(dict(zip(leaves, counts, strict=True)))
+            outcomes[row[0]] = most = await self._measure.interpret(row, transaction)
+        forecast = Forecast(outcomes, most, "".join(map(str, outcomes)))
+        if not self._rulebook.policy.uses("budget") and not self.passes(forecast, transaction, 0):
+            return None
+        if caches.may_keep(caches.generation, self._rulebook.policy.expires):
+            return self._cache.forecasts.put(ranges, forecast)
+        return None
+
+    def passes(self, forecast: Forecast, transaction: Transaction, budget: int) -> bool:
+        """Whether no rule matches any outcome. `budget` includes the rows of the largest."""
+        for found in forecast.outcomes.values():
+            spent = budget and found.budget_rows and budget - forecast.most.budget_rows + found.budget_rows
+            if found.counts and self._measure.judge(found, transaction, spent).verdict.matches:
+                return False
+        return True
+
+    def learn(self, transaction: Transaction, row: Row) -> None:
+        """Note whether a transaction that was measured in full had changed just what it reported."""
+        if transaction.reported is None:
+            return
+        leaves, distrusted, now = tuple(transaction.reported), self._database.distrusted, time.monotonic()
+        if row != changes_row(transaction.reported):
+            if distrusted.get(leaves) == 0:
+                self._rulebook.caches.forget_forecasts()
+            distrusted.put(leaves, now + DISTRUST_SECONDS)
+        elif distrusted.get(leaves, 0) < now:
+            distrusted.put(leaves, 0)

@@ -1,0 +1,87 @@
+"""Calls that have passed the gates and have not been sent yet.
+
+A client expects no answer before the end of its Query, or its Flush or Sync. Until then the statements that need no
+answer of their own wait here, so that they cost one round trip between them, along with their BEGIN and COMMIT.
+"""
+
+from typing import NamedTuple
+
+from pginterlock.gates.approval import Approval
+from pginterlock.gates.call import Call, CallFailed
+from pginterlock.gates.decision import Decision
+from pginterlock.gates.outcome import Outcome
+from pginterlock.gates.transaction import Transaction
+from pginterlock.policy.verdict import ALLOW, Verdict
+from pginterlock.upstream import packet
+from pginterlock.upstream.backend import Backend
+from pginterlock.upstream.own_queries import QueryBatch
+from pginterlock.upstream.packet import Part
+from pginterlock.upstream.payload import StatementFailed
+
+MOST_CALLS = 1000
+MOST_BYTES = 1024 * 1024
+
+
+class Waiting(NamedTuple):
+    part: int  # its place in the packet
+    call: Call
+    decision: Decision
+    approval: Approval
+    transaction: Transaction | None  # None outside one, and for BEGIN
+
+
+class Outbox:
+    def __init__(self, backend: Backend, outcome: Outcome) -> None:
+        self.parts: list[Part] = []
+        self.calls: list[Waiting] = []
+        self._backend = backend
+        self._outcome = outcome
+        self._uncounted: list[int] = []
+        self._size = 0
+
+    def count(self, verdict: Verdict) -> None:
+        """Count the next statement. One that comes behind others counts only if none of them fails."""
+        if self.calls and not verdict.matches:
+            self._uncounted.append(len(self.parts))
+        else:
+            self._outcome.count(verdict)
+
+    def add(self, call: Call, decision: Decision, approval: Approval, transaction: Transaction | None) -> bool:
+        """Returns whether there is room for more."""
+        self.calls.append(Waiting(len(self.parts), call, decision, approval, transaction))
+        self.parts.append(call.payload)
+        self._size += len(call.payload.data)
+        return self._size < MOST_BYTES and len(self.calls) < MOST_CALLS
+
+    def add_own(self, batch: QueryBatch) -> None:
+        self.parts.append(batch)
+
+    def clear(self) -> None:
+        self.parts, self.calls, self._uncounted, self._size = [], [], [], 0
+
+    async def flush(self, *then: Part, sync: bool = True) -> None:
+        """Send all that waits, with `then` behind it, and note how each call ended.
+
+        Raises if something that waited has failed. The caller must check the parts of `then` itself.
+        """
+        parts, calls, uncounted, outcome = self.parts, self.calls, self._uncounted, self._outcome
+        if not parts and not then:
+            return
+        succeeded = await packet.send(self._backend, [*parts, *then], sync)
+        self.clear()
+        for part in uncounted:
+            if part <= succeeded:
+                outcome.count(ALLOW)
+        for part, call, decision, approval, transaction in calls:
+            if part >= succeeded:
+                if part == succeeded:
+                    await outcome.postgres_refused(call, decision, approval, alone=transaction is None)
+                    raise CallFailed(StatementFailed(call.payload.result), call)
+                break
+            call.ran()
+            if call.plan.filters:
+                outcome.wrote(call, call.rows or 0)
+            if transaction:
+                transaction.ran(call, decision, approval.ticket is not None)
+        if succeeded < len(parts):
+            parts[succeeded].check()
