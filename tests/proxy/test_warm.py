@@ -252,7 +252,9 @@ def test_a_cancel_that_postgres_is_too_late_for_stops_the_commit_and_nothing_els
             assert [cancelled(b"BEGIN", "BEGIN"), cancelled(b"UPDATE 1", ADD, 1)] == [[], []]
             assert (cancelled(b"COMMIT", "COMMIT"), errors(commit(client, 1, 2))) == ([], [])
             # No forecast covers this one, so its COMMIT is sent only after the count has been answered.
-            assert not errors([*client.run("BEGIN"), *client.run(ADD, 1), *client.run("DELETE FROM parts WHERE id = 1")])
+            assert not errors(
+                [*client.run("BEGIN"), *client.run(ADD, 1), *client.run("DELETE FROM parts WHERE id = 1")]
+            )
             assert (cancelled(b"SET CONSTRAINTS", "COMMIT"), client.status()) == (["57014"], b"I")
     assert items.value(TOTAL) == 6
 

@@ -1,4 +1,4 @@
-"""Networks between the proxy and Postgres that deliver the server's answers late, or in pieces."""
+"""Networks between the proxy and Postgres that deliver answers late or in pieces, or count requests."""
 
 import contextlib
 import random
@@ -17,14 +17,21 @@ def _pump(source, sink, pieces):
         sink.shutdown(socket.SHUT_WR)
 
 
+def _whole(data):
+    return [data]
+
+
 @contextlib.contextmanager
-def network(port, pieces):
-    """Yields an upstream URL that leads to `port`. `pieces` makes what is delivered of each read from the server."""
+def network(port, pieces=_whole, sent=lambda: _whole):
+    """Yields an upstream URL that leads to `port`. `pieces` makes what is delivered of each read from the server.
+
+    `sent` gives each connection such a function for the other direction.
+    """
 
     class Relay(socketserver.BaseRequestHandler):
         def handle(self):
             with socket.create_connection(("127.0.0.1", port)) as upstream:
-                threading.Thread(target=_pump, args=(self.request, upstream, lambda data: [data]), daemon=True).start()
+                threading.Thread(target=_pump, args=(self.request, upstream, sent()), daemon=True).start()
                 _pump(upstream, self.request, pieces)
 
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Relay) as server:
@@ -34,6 +41,29 @@ def network(port, pieces):
             yield f"postgresql://127.0.0.1:{server.server_address[1]}/postgres"
         finally:
             server.shutdown()
+
+
+class Requests:
+    """Counts the messages that ask Postgres for an answer: Query, Sync and Flush. No round trip is without one."""
+
+    def __init__(self):
+        self.count = 0
+
+    def __call__(self):
+        unread = bytearray()
+
+        def read(data):
+            unread.extend(data)
+            while len(unread) >= 5:
+                start = 1 if unread[0] else 0  # a startup message has no kind, and its length starts with a zero
+                end = start + int.from_bytes(unread[start : start + 4])
+                if len(unread) < end:
+                    break
+                self.count += unread[0] in b"QSH"
+                del unread[:end]
+            return [data]
+
+        return read
 
 
 class Choppy:

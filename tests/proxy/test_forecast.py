@@ -1,0 +1,97 @@
+"""A familiar transaction commits in the same round trip as its count. One that does more than it seems is still held."""
+
+import pytest
+
+from tests.support.agent import counts
+from tests.support.conversation import errors
+from tests.support.database import eventually
+from tests.support.lockstep import STYLES, Lockstep
+
+pytestmark = pytest.mark.parametrize("style", STYLES)
+
+SCHEMA = """
+CREATE TABLE items (id int PRIMARY KEY, amount int); INSERT INTO items SELECT n, 0 FROM generate_series(1, 200) n;
+CREATE TABLE parts (id int, used bool); INSERT INTO parts SELECT n, false FROM generate_series(1, 200) n
+"""
+ADD = "UPDATE items SET amount = amount + 1 WHERE id = {}"
+TOTAL = "SELECT sum(amount) FROM items"
+
+
+def only_on_seven(db, body, deferred=False):
+    db.run(f"""{SCHEMA};
+        CREATE FUNCTION react() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN {body}; RETURN NULL; END$$;
+        CREATE CONSTRAINT TRIGGER react AFTER UPDATE ON items {"INITIALLY DEFERRED" * deferred}
+            FOR EACH ROW WHEN (NEW.id = 7 AND pg_trigger_depth() = 0) EXECUTE FUNCTION react()""")
+
+
+def warmed(proxy, db, style):
+    """A client in autocommit that has added 3 to the total."""
+    client = Lockstep(proxy.port, db, style)
+    for number in (1, 2, 3):
+        assert not errors(client.run(ADD, number))
+    return client
+
+
+def recorded(proxy, db, count):
+    """The changes of each commit, oldest first."""
+    found = eventually(
+        lambda: len(kept := proxy.get("record/entries", agent=db.name, kind="commit", limit=50)) >= count and kept
+    )
+    return [{change["table"]: change["rows"] for change in entry["changes"]} for entry in reversed(found)]
+
+
+@pytest.mark.parametrize("deferred", [False, True])
+@pytest.mark.parametrize(
+    ("body", "change", "rows"),
+    [
+        ("UPDATE parts SET used = true", ("public.parts", "update"), 200),
+        ("UPDATE items SET amount = 50", ("public.items", "update"), 201),
+        ("DELETE FROM items WHERE id > 7", ("public.items", "delete"), 193),
+    ],
+    ids=["another-table", "the-same-table", "another-operation"],
+)
+def test_a_trigger_that_fires_only_sometimes_is_held(wrapping, db, style, body, change, rows, deferred):
+    only_on_seven(db, body, deferred)
+    with warmed(wrapping, db, style) as client:
+        assert (errors(client.run(ADD, 7)), client.status()) == (["55000"], b"I")
+        assert db.run(f"SELECT ({TOTAL}), (SELECT count(*) FROM items), bool_or(used) FROM parts") == [(3, 200, False)]
+        assert counts(wrapping.approve(db))[change] == (rows, "measured")
+        assert not errors(client.run(ADD, 7))
+    assert recorded(wrapping, db, 4)[3][change[0]] in (rows, 1)
+    assert db.value("SELECT amount FROM items WHERE id = 7") > 0
+
+
+def test_a_trigger_that_truncates_is_held(wrapping, db, style):
+    only_on_seven(db, "TRUNCATE parts")
+    with warmed(wrapping, db, style) as client:
+        assert errors(client.run(ADD, 7)) == ["55000"]
+    assert (db.value(TOTAL), db.value("SELECT count(*) FROM parts")) == (3, 200)
+
+
+@pytest.mark.parametrize("deferred", [False, True])
+def test_a_small_surprise_commits_once_and_is_recorded_whole(wrapping, db, style, deferred):
+    only_on_seven(db, "INSERT INTO parts VALUES (0, true)", deferred)
+    with warmed(wrapping, db, style) as client:
+        assert [errors(client.run(ADD, number)) for number in (7, 8)] == [[], []]
+    assert recorded(wrapping, db, 5)[3:] == [{"public.items": 1, "public.parts": 1}, {"public.items": 1}]
+    assert (db.value(TOTAL), db.value("SELECT count(*) FROM parts")) == (5, 201)
+
+
+def test_a_cascade_that_the_proxy_has_not_seen_is_held(wrapping, db, style):
+    db.run(SCHEMA)
+    with Lockstep(wrapping.port, db, style) as client:
+        for number in (1, 2, 3):
+            assert not errors(client.run("DELETE FROM items WHERE id = {}", number))
+        db.run("UPDATE parts SET id = 7; ALTER TABLE parts ADD FOREIGN KEY (id) REFERENCES items ON DELETE CASCADE")
+        assert errors(client.run("DELETE FROM items WHERE id = {}", 7)) == ["55000"]
+    assert db.value("SELECT count(*) FROM parts") == 200
+
+
+def test_a_write_that_finds_no_row_spends_no_budget_and_leaves_no_entry(shared_proxy, db, style):
+    rules = "rules: [{id: five, when: budget.rows > 5, action: hold, message: Enough.}]"
+    proxy = shared_proxy(rules=rules, transactions="wrap")
+    db.run(SCHEMA)
+    with warmed(proxy, db, style) as client:
+        answers = [errors(client.run(ADD, number)) for number in (900, 901, 902, 4, 5, 903, 6)]
+    assert answers == [[]] * 6 + [["55000"]]
+    assert (db.value(TOTAL), recorded(proxy, db, 5)) == (5, [{"public.items": 1}] * 5)

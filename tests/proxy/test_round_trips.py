@@ -1,0 +1,106 @@
+"""How often the proxy waits for Postgres, once it has seen the same work before. These are counts, not timings."""
+
+import asyncio
+import itertools
+
+import asyncpg
+import psycopg
+import pytest
+
+from tests.support.conversation import errors
+from tests.support.lockstep import STYLES, Lockstep
+from tests.support.network import Requests, network
+from tests.support.proxy import Proxy
+
+SCHEMA = """
+CREATE TABLE items (id int PRIMARY KEY, amount int); INSERT INTO items SELECT n, 0 FROM generate_series(1, 200) n;
+CREATE TABLE loaded (id int, note text); ANALYZE items
+"""
+ADD = "UPDATE items SET amount = amount + 1 WHERE id = {}"
+ROWS = [(number, "note") for number in range(10_000)]
+
+
+@pytest.fixture(scope="module")
+def counted(cluster, tmp_path_factory):
+    requests = Requests()
+    with network(cluster.port, sent=requests) as upstream:
+        proxy = Proxy(
+            cluster, tmp_path_factory.mktemp("proxy"), upstream=upstream, transactions="wrap", catalog_ttl=600
+        )
+        yield proxy.start(), requests
+        proxy.stop()
+
+
+def once_warm(requests, work, times=3):
+    for _ in range(times):
+        before = requests.count
+        work()
+    return requests.count - before
+
+
+@pytest.mark.parametrize("style", STYLES)
+@pytest.mark.parametrize(
+    ("calls", "most", "added"),
+    [
+        (["SELECT amount FROM items WHERE id = {}"], 1, 0),
+        ([ADD], 1, 1),
+        (["BEGIN", ADD, "COMMIT"], 3, 1),
+        (["START TRANSACTION", ADD, "COMMIT"], 3, 1),
+        (["BEGIN", "SAVEPOINT a", ADD, "RELEASE a", "COMMIT"], 5, 1),
+        (["BEGIN", "SAVEPOINT a", ADD, "COMMIT"], 4, 1),
+        (["UPDATE items SET amount = amount + 1 WHERE id + 0 = {}"], 3, 1),
+        (["BEGIN", "UPDATE items SET amount = amount + 1 WHERE id + 0 = {}", "COMMIT"], 5, 1),
+    ],
+    ids=["read", "autocommit", "begin", "start", "released", "savepoint", "estimated", "begin-estimated"],
+)
+def test_small_work(counted, db, style, calls, most, added):
+    (proxy, requests), ids = counted, itertools.count(1)
+    db.run(SCHEMA)
+    with Lockstep(proxy.port, db, style) as client:
+
+        def work():
+            for sql in calls:
+                assert not errors(client.run(sql, *[next(ids)] * ("{" in sql)))
+
+        assert once_warm(requests, work) <= most
+    assert db.value("SELECT sum(amount) FROM items") == 3 * added
+
+
+def test_a_whole_transaction_in_one_call(counted, db):
+    (proxy, requests), ids = counted, itertools.count(1)
+    db.run(SCHEMA)
+    with proxy.connect(db) as agent:
+        script = f"BEGIN; {ADD}; {ADD}; INSERT INTO loaded VALUES ({{}}, 'a'); COMMIT"
+        assert once_warm(requests, lambda: agent.execute(script.format(*itertools.islice(ids, 3)))) == 1
+    assert db.run("SELECT sum(amount), (SELECT count(*) FROM loaded) FROM items") == [(6, 3)]
+
+
+def with_psycopg(dsn):
+    with psycopg.connect(dsn) as connection:
+        connection.cursor().executemany("INSERT INTO loaded VALUES (%s, %s)", ROWS)
+
+
+def with_a_pipeline(dsn):
+    with psycopg.connect(dsn, autocommit=True) as connection, connection.pipeline():
+        for row in ROWS:
+            connection.execute("INSERT INTO loaded VALUES (%s, %s)", row)
+
+
+def with_asyncpg(dsn):
+    async def load():
+        connection = await asyncpg.connect(dsn, ssl=False)
+        await connection.executemany("INSERT INTO loaded VALUES ($1, $2)", ROWS)
+        await connection.close()
+
+    asyncio.run(load())
+
+
+@pytest.mark.parametrize("load", [with_psycopg, with_a_pipeline, with_asyncpg])
+def test_ten_thousand_inserts(counted, cluster, db, load):
+    (proxy, requests), direct = counted, Requests()
+    db.run(SCHEMA)
+    with network(cluster.port, sent=direct) as upstream:
+        load(db.dsn.replace(f"127.0.0.1:{cluster.port}", upstream.split("/")[2]) + "?sslmode=disable")
+    logging_in = once_warm(requests, lambda: proxy.connect(db).close(), times=2)
+    assert once_warm(requests, lambda: load(proxy.dsn(db)), times=2) - logging_in <= direct.count + 3 + 10
+    assert db.value("SELECT count(*) FROM loaded") == 30_000
