@@ -4,7 +4,7 @@ import time
 import pytest
 from sqlalchemy import select
 
-from pginterlock.holds import observed, retry_guard
+from pginterlock.holds import budget, observed, retry_guard
 from pginterlock.holds.retry_store import Filter
 from pginterlock.policy.verdict import Action, Match
 from pginterlock.radius.evidence import Step
@@ -48,6 +48,35 @@ async def test_the_budget_slides_and_survives_a_restart(site, shared, later):
     later(349.5)
     await activity.refund("coder", 1_000)
     assert await activity.charge("coder", 7) == 7
+
+
+async def test_far_from_every_limit_a_process_draws_on_a_lease_that_others_count_whole(site, monkeypatch):
+    monkeypatch.setattr(budget, "LEASE_SECONDS", 600)
+    leasing, other = await site.budget(True, margin=lambda total: 10**9 - total), await site.budget(True)
+    assert [await leasing.charge("coder", rows) for rows in (10, 5, 20)] == [10, 15, 35]
+    await leasing.refund("coder", 5)
+    assert await other.charge("coder", 0) == 10 + budget.LEASE_ROWS
+    assert await leasing.charge("coder", 2000) == 2030
+    assert await other.charge("coder", 0) == 2030 + budget.LEASE_ROWS
+    await site.close()
+    assert await (await site.budget(True)).charge("coder", 0) == 2030
+
+
+async def test_a_lease_is_given_back_when_it_lapses(site, monkeypatch):
+    monkeypatch.setattr(budget, "LEASE_SECONDS", 0)
+    leasing, other = await site.budget(True, margin=lambda _: 10**9), await site.budget(True)
+    await leasing.charge("coder", 10)
+    await leasing.close()
+    assert await other.charge("coder", 0) == 10
+
+
+async def test_a_lease_ends_when_new_rules_bring_a_limit_near(site):
+    limits = [10**9]
+    leasing, other = await site.budget(True, margin=lambda total: limits[-1] - total), await site.budget(True)
+    await leasing.charge("coder", 10)
+    limits.append(1000)
+    await other.charge("coder", 7)
+    assert [await leasing.charge("coder", 1), await other.charge("coder", 0)] == [18, 18]
 
 
 async def test_charges_from_two_processes_each_see_all_that_came_before(site):

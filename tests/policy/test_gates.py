@@ -61,7 +61,7 @@ def test_a_judgement_evaluates_only_the_rules_whose_fields_are_new(policy_of, mo
     measured(policy, ("public.t", "update", 1), budget=1)
     evaluated.clear()
     matched(policy, "SELECT b FROM two")
-    measured(policy, ("public.t", "update", 1), budget=2)
+    measured(policy, ("public.t", "update", 1), budget=2000)
     assert [text.split()[0] for text in evaluated] == ["budget.rows"]
 
 
@@ -119,3 +119,22 @@ class TestExceptions:
         policy = policy_of("sensitive: [pay.*]\nexceptions: [{rule: sensitive, agent: bi, tables: pay.bills}]")
         assert matched(policy, "SELECT * FROM pay.bills JOIN orders USING (id)", "bi") == []
         assert matched(policy, "SELECT * FROM pay.bills, pay.cards", "bi") == ["sensitive"]
+
+
+@pytest.mark.parametrize(
+    ("when", "matches"),
+    [
+        ("budget.rows > 10", lambda total: total > 10),
+        ("budget.rows >= 10", lambda total: total >= 10),
+        ("10 < budget.rows && budget.rows <= 20", lambda total: 10 < total <= 20),
+        ("budget.rows == 10 || budget.rows == 11", lambda total: total in (10, 11)),
+        ("budget.rows != 0x10", lambda total: total != 16),
+        ("budget.rows % 7 == 3", lambda total: total % 7 == 3),
+        ("budget.rows > txn.updated * 4", lambda total: total > 12),
+        ("budget.rows in [5, 25]", lambda total: total in (5, 25)),
+    ],
+)
+def test_every_budget_total_is_judged_as_the_rule_says_whatever_was_judged_before(policy_of, when, matches):
+    policy, totals = policy_of(one_rule(when)), [*range(3, 30), *range(30, 3, -1)]
+    found = ["r" in measured(policy, ("public.t", "update", 3), budget=total) for total in totals]
+    assert found == [matches(total) for total in totals]

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 
 from sqlalchemy import Connection, bindparam, delete, func, select, update
@@ -21,10 +22,15 @@ _TOTAL = select(func.coalesce(func.sum(budget.c.rows), 0)).where(_RECENT)
 _SET = fixed_upsert(budget, '"rows" = excluded."rows"')
 _ADD = fixed_upsert(budget, '"rows" = budget."rows" + excluded."rows"')
 
-Runner = Callable[[Callable[[Connection], dict[str, int]]], Awaitable[dict[str, int]]]
+_Charged = dict[str, tuple[int, int]]  # by agent: the total from before, and the rows leased
+Runner = Callable[[Callable[[Connection], _Charged]], Awaitable[_Charged]]
+Margin = Callable[[int], float]  # how far a total is from any that the rules judge otherwise
 
 SAVE_SECONDS = 0.25
 PRUNE_SECONDS = 60.0
+LEASE_ROWS = 1000
+LEASE_SECONDS = 1.0
+LEASE_MARGIN = 100_000
 
 
 class Budget(ABC):
@@ -34,9 +40,9 @@ class Budget(ABC):
         self._tasks = (PeriodicTask(self.flush, SAVE_SECONDS), PeriodicTask(self.prune, PRUNE_SECONDS))
 
     @staticmethod
-    def of(store: Store, window: float, run: Runner) -> "Budget":
+    def of(store: Store, window: float, run: Runner, margin: Margin) -> "Budget":
         """`run` makes the transaction in which a shared store is charged."""
-        return SharedBudget(store, window, run) if store.shared else LocalBudget(store, window)
+        return SharedBudget(store, window, run, margin) if store.shared else LocalBudget(store, window)
 
     async def start(self) -> None:
         for task in self._tasks:
@@ -127,20 +133,50 @@ class LocalBudget(Budget):
                 raise
 
 
-class SharedBudget(Budget):
-    """Charges take turns in the store, through `run`. Those that arrive together share one transaction."""
+@dataclass(slots=True)
+class _Lease:
+    """Rows that the store has been charged for, and no transaction yet."""
 
-    def __init__(self, store: Store, window: float, run: Runner) -> None:
+    left: int
+    total: int  # the store's, with those
+    ends: float
+
+
+class SharedBudget(Budget):
+    """Charges take turns in the store, through `run`. Those that arrive together share one transaction.
+
+    While an agent is far from every limit, a charge also leases a block of rows, which later ones draw on without
+    waiting. Other processes count the whole block from the start, so a lease can never let too much through.
+    """
+
+    def __init__(self, store: Store, window: float, run: Runner, margin: Margin) -> None:
         super().__init__(store, window)
         self._run = run
+        self._margin = margin
+        self._leases: dict[str, _Lease] = {}
         self._queue: list[tuple[str, int, asyncio.Future[int]]] = []
         self._writer: asyncio.Task[None] | None = None
+
+    async def close(self) -> None:
+        for lease in self._leases.values():
+            lease.ends = 0
+        await super().close()
 
     async def flush(self) -> None:
         if self._writer:
             await asyncio.wait([self._writer])
+        for agent in list(self._leases):
+            if agent in self._leases and not self._usable(agent):
+                await self._take_back(agent, self._leases.pop(agent).left)
+
+    def _usable(self, agent: str) -> _Lease | None:
+        lease = self._leases.get(agent)  # the margin is asked for again, as the rules may have been reloaded
+        return lease if lease and time.monotonic() < lease.ends and self._margin(lease.total) > LEASE_MARGIN else None
 
     async def charge(self, agent: str, rows: int) -> int:
+        if (lease := self._usable(agent)) and rows <= lease.left:
+            lease.left -= rows
+            return lease.total - lease.left
         total: asyncio.Future[int] = asyncio.get_running_loop().create_future()
         self._queue.append((agent, min(rows, MOST_ROWS), total))
         if self._writer is None or self._writer.done():
@@ -153,38 +189,62 @@ class SharedBudget(Budget):
             sums: dict[str, int] = {}
             for agent, rows, _ in batch:
                 sums[agent] = sums.get(agent, 0) + rows
+            unused = {agent: self._leases.pop(agent).left for agent in sums if agent in self._leases}
+            ends = time.monotonic() + LEASE_SECONDS
             try:
-                totals = await self._run(partial(self._add, sums))
+                charged = await self._run(partial(self._add, sums, unused))
             except Exception as error:
                 batch, self._queue = batch + self._queue, []
                 for *_, total in batch:
                     if not total.done():
                         total.set_exception(error)
                 return
+            totals = {agent: before for agent, (before, _) in charged.items()}
+            for agent, (before, leased) in charged.items():
+                if leased:
+                    self._leases[agent] = _Lease(leased, before + sums[agent] + leased, ends)
             for agent, rows, total in batch:
                 totals[agent] += rows
                 if not total.done():
                     total.set_result(totals[agent])
 
-    def _add(self, sums: dict[str, int], connection: Connection) -> dict[str, int]:
-        """Returns each agent's total from before."""
+    def _add(self, sums: dict[str, int], unused: dict[str, int], connection: Connection) -> _Charged:
+        """`unused` is what is left of earlier leases, which end here."""
         serialize(connection, "activity")
-        now = time.time()
-        oldest = int(now - self._window)
-        before = {agent: int(connection.scalar(_TOTAL, {"who": agent, "oldest": oldest}) or 0) for agent in sums}
-        if rows := [{"agent": agent, "second": int(now), "rows": n} for agent, n in sums.items() if n]:
+        for agent, left in unused.items():
+            _subtract(agent, left, connection)
+        now, charged, rows = time.time(), _Charged(), []
+        for agent, added in sums.items():
+            before = int(connection.scalar(_TOTAL, {"who": agent, "oldest": int(now - self._window)}) or 0)
+            leased = LEASE_ROWS if added and self._margin(before + added + LEASE_ROWS) > LEASE_MARGIN else 0
+            charged[agent] = before, leased
+            if added:
+                rows.append({"agent": agent, "second": int(now), "rows": added + leased})
+        if rows:
             connection.execute(_ADD, rows)
-        return before
+        return charged
 
     async def refund(self, agent: str, rows: int) -> None:
-        # From the newest buckets: a negative one would outlive the charge that it cancels, and hide a later one.
+        if (lease := self._usable(agent)) and lease.left + rows <= LEASE_ROWS:
+            lease.left += rows
+        else:
+            await self._take_back(agent, rows)
+
+    async def _take_back(self, agent: str, rows: int) -> None:
         def take_back(connection: Connection) -> None:
             serialize(connection, "activity")
-            mine, left = budget.c.agent == agent, rows
-            for bucket in connection.execute(select(budget).where(mine).order_by(budget.c.second.desc())).all():
-                if taken := min(left, bucket.rows):
-                    same = update(budget).where(mine, budget.c.second == bucket.second)
-                    connection.execute(same.values(rows=bucket.rows - taken))
-                    left -= taken
+            _subtract(agent, rows, connection)
 
         await self._store.run(take_back)
+
+
+def _subtract(agent: str, rows: int, connection: Connection) -> None:
+    """From the newest buckets: a negative one would outlive the charge that it cancels, and hide a later one."""
+    mine = budget.c.agent == agent
+    newest = select(budget).where(mine).order_by(budget.c.second.desc())
+    for bucket in connection.execute(newest).all() if rows else ():
+        if taken := min(rows, bucket.rows):
+            connection.execute(
+                update(budget).where(mine, budget.c.second == bucket.second).values(rows=bucket.rows - taken)
+            )
+            rows -= taken

@@ -95,6 +95,7 @@ class Node(NamedTuple):
     kind: str
     text: str = ""
     parts: tuple["Node", ...] = ()
+    integer: int | None = None  # the value of a constant that is written in digits alone
 
 
 _CONSTANTS = {"INT_LIT": "number", "UINT_LIT": "number", "FLOAT_LIT": "number", "BOOL_LIT": "bool"}
@@ -119,7 +120,7 @@ def _node(tree: Any) -> Node:
         case "literal", [token] if token.type in ("STRING_LIT", "MLSTRING_LIT"):
             return Node("string", str(celstr(token)))
         case "literal", [token]:
-            return Node("constant", _CONSTANTS.get(token.type, "any"))
+            return Node("constant", _CONSTANTS.get(token.type, "any"), (), int(token) if token.isdecimal() else None)
         case "list_lit" | "map_lit", items:
             return Node(tree.data.removesuffix("_lit"), "", _nodes(items))
         case "member_dot", [owner, name]:

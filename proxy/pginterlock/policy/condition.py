@@ -7,6 +7,7 @@ from pginterlock.files.document import suggest
 from pginterlock.policy.cel import ConditionError, EvaluationError, Group, Program, compile_text
 from pginterlock.policy.fields import FIELDS, Values, gates_supplying
 from pginterlock.policy.operators import BOOLS, OPERATORS, to_cel
+from pginterlock.policy.thresholds import Numbers, compared_with_budget
 from pginterlock.policy.typecheck import TypeCheck
 
 MAX_LENGTH = 20_000
@@ -18,7 +19,7 @@ class Condition:
         self.text = text.strip()
         if len(text) > MAX_LENGTH:
             raise ConditionError(f"it is longer than {MAX_LENGTH:,} characters")
-        checked, self._program = _compile(self.text)
+        (checked, self.budget_thresholds), self._program = _compile(self.text)
         self.fields = frozenset(checked.fields)
         self.compared = frozenset(checked.compared)
         self.gates = gates_supplying(self.fields)
@@ -45,5 +46,5 @@ class Condition:
 
 
 @lru_cache(maxsize=1024)
-def _compile(text: str) -> tuple[TypeCheck, Program]:
-    return compile_text(text, OPERATORS, TypeCheck)
+def _compile(text: str) -> tuple[tuple[TypeCheck, Numbers], Program]:
+    return compile_text(text, OPERATORS, lambda tree: (TypeCheck(tree), compared_with_budget(tree)))

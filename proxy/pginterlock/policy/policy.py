@@ -14,6 +14,7 @@ from pginterlock.policy.rule import Rule
 from pginterlock.policy.sensitive import Sensitive, Sensitivity
 from pginterlock.policy.subject import Change, Subject
 from pginterlock.policy.tables import NO_GUESS, Guess
+from pginterlock.policy.thresholds import Thresholds
 from pginterlock.policy.verdict import Verdict
 from pginterlock.sql.catalog import Catalog
 from pginterlock.sql.facts import Name, Statement
@@ -40,6 +41,7 @@ class Policy:
         conditions = [condition for rule in self.rules for condition in rule.conditions]
         conditions += [one.when for rule in self.rules for one in rule.exceptions if one.when]
         self._used = {part for one in conditions for name in one.fields for part in (name, name.partition(".")[0])}
+        self.budget = Thresholds(one.budget_thresholds for one in conditions)
         self._arrange()
 
     def describe(self, statement: Statement, catalog: Catalog | None, guess: Guess = NO_GUESS) -> Subject:
@@ -77,15 +79,14 @@ class Policy:
     ) -> Verdict:
         """`changes` are those that no approval covers, and `budget` includes them."""
         self._lapse()
-        # Without a budget, most commits are judged just as an earlier one was.
-        judge = self._remembered_changes if not budget and len(changes) <= 16 else self._judge_changes
-        return judge(agent, database, tuple(changes), budget, widened)
+        judge = self._remembered_changes if len(changes) <= 16 else self._judge_changes
+        return judge(agent, database, tuple(changes), self.budget.lowest_like(min(budget, UNKNOWN_ROWS)), widened)
 
     def _judge_changes(
         self, agent: str, database: str, changes: Sequence[Change], budget: int, widened: bool
     ) -> Verdict:
         context = {"agent": agent, "database": database, "retry.widened": widened}
-        return self._measure.judge({**context, "budget.rows": min(budget, UNKNOWN_ROWS)}, changes)
+        return self._measure.judge({**context, "budget.rows": budget}, changes)
 
     def uses(self, field: str) -> bool:
         """Whether a rule in force names this field, or any in this group: "rows", "cost", "budget", "retry", "txn"."""

@@ -118,7 +118,7 @@ class Worker:
         await tickets.start()
         parts.push_async_callback(tickets.close)
         retry_guard = RetryGuard(store, config.retry_window)
-        budget = Budget.of(store, config.budget_window, retry_guard.run)
+        budget = Budget.of(store, config.budget_window, retry_guard.run, self._budget_margin)
         for part in (retry_guard, budget):
             await part.start()
             parts.push_async_callback(part.close)
@@ -137,6 +137,9 @@ class Worker:
         if self._admin:
             keep(self._watch_store())
             await self._start_admin(parts)
+
+    def _budget_margin(self, total: int) -> float:
+        return self._loaded.policy.budget.margin(total)
 
     async def _start_admin(self, parts: AsyncExitStack) -> None:
         shared, approvers = self._services, Approvers(self._store)
