@@ -149,6 +149,10 @@ class TestWithDatabase:
         assert result.exit_code == 0
         assert "not counted" in result.stdout
 
+    def test_a_script_may_copy_from_a_table_that_it_makes(self, shop):
+        script = "CREATE TABLE notes (id int); CREATE TABLE kept AS TABLE notes"
+        assert rules_of("-c", script, "--dsn", shop.dsn) == [[], []]
+
     def test_a_failed_login_is_bad_input_and_shows_no_password(self, db):
         result = run("-c", "SELECT 1", "--dsn", db.cluster.dsn(db.name, db.name, "hunter2"))
         assert result.exit_code == 2

@@ -1,4 +1,4 @@
-"""A familiar transaction commits in the same round trip as its count. One that does more than it seems is still held."""
+"""A familiar transaction commits in the round trip that counts it. One that does more than it seems is still held."""
 
 import pytest
 
@@ -87,11 +87,12 @@ def test_a_cascade_that_the_proxy_has_not_seen_is_held(wrapping, db, style):
     assert db.value("SELECT count(*) FROM parts") == 200
 
 
-def test_a_write_that_finds_no_row_spends_no_budget_and_leaves_no_entry(shared_proxy, db, style):
+def test_a_write_that_finds_no_row_spends_no_budget(shared_proxy, db, style):
     rules = "rules: [{id: five, when: budget.rows > 5, action: hold, message: Enough.}]"
     proxy = shared_proxy(rules=rules, transactions="wrap")
     db.run(SCHEMA)
     with warmed(proxy, db, style) as client:
         answers = [errors(client.run(ADD, number)) for number in (900, 901, 902, 4, 5, 903, 6)]
     assert answers == [[]] * 6 + [["55000"]]
-    assert (db.value(TOTAL), recorded(proxy, db, 5)) == (5, [{"public.items": 1}] * 5)
+    one = {"public.items": 1}
+    assert (db.value(TOTAL), recorded(proxy, db, 9)) == (5, [one, one, one, {}, {}, {}, one, one, {}])

@@ -10,9 +10,9 @@ import pytest
 
 from pginterlock.demo.postgres import free_port
 from pginterlock.wire import backend
-from pginterlock.wire.frontend import Parse, Sync
+from pginterlock.wire.frontend import Bind, Execute, Parse, Query, Sync
 from tests.support.agent import held, refused, transaction
-from tests.support.conversation import Conversation, errors
+from tests.support.conversation import Conversation, comparable, errors, statement
 from tests.support.database import eventually
 from tests.support.lockstep import STYLES, Lockstep
 from tests.support.network import network
@@ -199,3 +199,35 @@ def test_a_large_object_opened_for_writing_can_be_read_in_autocommit(wrapping, p
     with proxy.connect(db) as agent:
         refused(agent, f"SELECT lowrite(lo_open({oid}, x'20000'::int), 'changed!')", sqlstate="25P01")
     assert db.value(f"SELECT lo_get({oid})") == b"contents"
+
+
+def queries(*texts):
+    return [[Query(text.encode())] for text in texts]
+
+
+def bound(sql):
+    return [[Parse(b"", sql.encode()), Bind(b"portal", b""), Sync()]]
+
+
+RUN = [[Execute(b"portal"), Sync()]]
+AS_FLOAT = "UPDATE orders SET note = 1::float({}) WHERE customer = 3"
+FAILS_LATER = "SELECT 1 / (id - 1) FROM orders FOR UPDATE"
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        queries("BEGIN") + bound("SELECT id FROM orders WHERE id = 1; -- why") + RUN + queries("ROLLBACK"),
+        queries("BEGIN") + bound(FAILS_LATER) + queries("SAVEPOINT a") + RUN + queries("ROLLBACK TO a", "ROLLBACK"),
+        queries("BEGIN", AS_FLOAT.format(6), AS_FLOAT.format(60), "ROLLBACK"),
+        queries("COMMIT PREPARED 'x'; SELECT 1", "BEGIN", "COMMIT PREPARED 'x'", "ROLLBACK"),
+        [[*statement("SELECT 5"), Query(b"SELECT 1; SELECT 2")], [Sync()]],
+    ],
+    ids=["late-execute", "late-failure", "literal-in-the-grammar", "commit-prepared", "query-in-a-batch"],
+)
+def test_an_unusual_conversation_goes_as_it_does_directly_both_cold_and_warm(shared_proxy, cluster, shop, steps):
+    def answers(port):
+        with Conversation(port, shop) as client:
+            return [client.send(*step) or [comparable(reply) for reply in client.until()] for step in steps * 2]
+
+    assert answers(shared_proxy(rules="rules: []", extend=False).port) == answers(cluster.port)

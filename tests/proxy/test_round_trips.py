@@ -14,7 +14,7 @@ from tests.support.proxy import Proxy
 
 SCHEMA = """
 CREATE TABLE items (id int PRIMARY KEY, amount int); INSERT INTO items SELECT n, 0 FROM generate_series(1, 200) n;
-CREATE TABLE loaded (id int, note text); ANALYZE items
+CREATE TABLE loaded (id int, note text); CREATE TABLE many AS SELECT generate_series(1, 5000) id; ANALYZE items, many
 """
 ADD = "UPDATE items SET amount = amount + 1 WHERE id = {}"
 ROWS = [(number, "note") for number in range(10_000)]
@@ -50,8 +50,9 @@ def once_warm(requests, work, times=3):
         (["BEGIN", "SAVEPOINT a", ADD, "COMMIT"], 4, 1),
         (["UPDATE items SET amount = amount + 1 WHERE id + 0 = {}"], 3, 1),
         (["BEGIN", "UPDATE items SET amount = amount + 1 WHERE id + 0 = {}", "COMMIT"], 5, 1),
+        (["UPDATE items SET amount = amount + 1 WHERE id = {} OR id < (SELECT min(id) FROM many)"], 3, 1),
     ],
-    ids=["read", "autocommit", "begin", "start", "released", "savepoint", "estimated", "begin-estimated"],
+    ids=["read", "autocommit", "begin", "start", "released", "savepoint", "estimated", "begin-estimated", "counted"],
 )
 def test_small_work(counted, db, style, calls, most, added):
     (proxy, requests), ids = counted, itertools.count(1)

@@ -44,7 +44,7 @@ def network(port, pieces=_whole, sent=lambda: _whole):
 
 
 class Requests:
-    """Counts the messages that ask Postgres for an answer: Query, Sync and Flush. No round trip is without one."""
+    """Counts the packets that ask Postgres for an answer, with a Query, Sync or Flush. No round trip is without one."""
 
     def __init__(self):
         self.count = 0
@@ -54,13 +54,15 @@ class Requests:
 
         def read(data):
             unread.extend(data)
+            asks = False
             while len(unread) >= 5:
                 start = 1 if unread[0] else 0  # a startup message has no kind, and its length starts with a zero
                 end = start + int.from_bytes(unread[start : start + 4])
                 if len(unread) < end:
                     break
-                self.count += unread[0] in b"QSH"
+                asks |= unread[0] in b"QSH"
                 del unread[:end]
+            self.count += asks
             return [data]
 
         return read

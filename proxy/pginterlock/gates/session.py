@@ -223,7 +223,7 @@ class GuardedSession:
     async def _wrap(self, call: Call) -> Transaction | None:
         """Begin a transaction for a statement that comes outside one, if it needs one."""
         plan = call.plan
-        if plan.facts.control and plan.facts.control.action != "set_transaction":
+        if plan.control and plan.control.action != "set_transaction":
             return None
         # Statements that share a Query or a batch are one transaction, as on a direct connection.
         if not call.only or not (plan.needs is Needs.NOTHING or self.mode.runs_alone(plan.facts)):

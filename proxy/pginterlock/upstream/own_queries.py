@@ -246,12 +246,14 @@ class OwnQueries:
         batch = self.batch(opening, "SET TRANSACTION READ ONLY", "SET LOCAL jit = off", limit, notices=False)
         self._parse(batch, _ONCE, sql, bound.types)
         batch.add(messages)
-        self.send(batch, sync=True)
         closing = self.batch(notices=False)
         closing.add(_CLOSE_PORTAL)
         for statement in undo:
             self.add(closing, statement)
-        await self.finish(closing, sync=True)
+        requests = [Request(kinds.SYNC, batch), Request(kinds.SYNC, closing)]
+        self._backend.send(batch.data + SYNC_MESSAGE + closing.data + SYNC_MESSAGE, requests, True)
+        await self._backend.drain()
+        closing.check()
         self.check_cancelled()
         if batch.error:
             raise ProbeError(batch.error)
