@@ -6,6 +6,7 @@ python -m bench [--rounds 5] [--seconds 2] [--only TPC-B] [--clients 8] [--again
 import argparse
 import os
 import platform
+import re
 from contextlib import nullcontext
 from operator import attrgetter
 from statistics import median
@@ -26,7 +27,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=int, default=2, help="of each run")
-    parser.add_argument("--only", help="the loads whose name holds this; `costs` for the figures after the chart")
+    parser.add_argument("--only", help="a pattern for the loads' names; `costs` for the figures after the chart")
     parser.add_argument("--clients", type=int)
     parser.add_argument("--against", metavar="REVISION", help="also run that revision's proxy in every round")
     options = parser.parse_args()
@@ -36,14 +37,14 @@ def main() -> None:
         print(f"{os.cpu_count()} cores, {platform.machine()}, Postgres {bench.cluster.version}, ", end="")
         print(f"Python {platform.python_version()}. Median (lowest–highest) of {rounds} rounds of {seconds} s.\n")
         print(HEADER)
-        proxy, chart = bench.proxy()[0], []
-        targets = [bench.direct, bench.pgbouncer(), proxy]
+        near, distant, chart = [bench.direct, bench.pgbouncer(), bench.proxy()[0]], bench.distant(), []
         if tree:
-            targets.append(bench.proxy(options.against, tree=tree)[0])
+            near.append(bench.proxy(options.against, tree=tree)[0])
         for load in loads(bench):
-            if (options.only or "") not in load.name or options.clients not in (None, load.clients):
+            if not re.search(options.only or "", load.name) or options.clients not in (None, load.clients):
                 continue
-            runs = interleave(load.run, targets, rounds, seconds)
+            targets = distant if load.distant else near
+            proxy, runs = targets[2], interleave(load.run, targets, rounds, seconds)
             share = Ratio.of(runs, proxy.name, "pgbouncer")
             cpu = [f"{median(run.cpu_us for run in runs[name]):,.0f}" for name in (proxy.name, "pgbouncer")]
             cells = [
@@ -57,17 +58,18 @@ def main() -> None:
                 f"{proxy.memory() / 1e6:.0f}",
             ]
             print(f"| {' | '.join(map(str, cells))} |", flush=True)
-            chart.append(f"{load.name:>18} ×{load.clients:<3}{share.median:5.2f} {share.bar()}")
-            if tree:
+            chart.append(f"{load.name:>20} ×{load.clients:<3}{share.median:5.2f} {share.bar()}")
+            if options.against in runs:
                 rate, cost = (Ratio.of(runs, proxy.name, options.against, attrgetter(of)) for of in ("rate", "cpu_us"))
-                chart[-1] = f"{chart[-1]:<78}against {options.against}: throughput {rate}, CPU {cost}"
+                chart[-1] = f"{chart[-1]:<80}against {options.against}: throughput {rate}, CPU {cost}"
         print("\nShare of PgBouncer's throughput; | is PgBouncer, ▒ the spread.", *chart, "", sep="\n")
 
         if options.only in (None, "costs"):
             print(costs.idle_connections(bench), flush=True)
-            for cost in (costs.many_rules, costs.many_tables, costs.two_workers):
+            for cost in (costs.many_rules, costs.many_tables, costs.many_locks, costs.two_workers, costs.production):
                 print(cost(bench, rounds, seconds), flush=True)
             print(costs.command_start(bench))
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -4,8 +4,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import median
 
-from bench.loads import Run
 from bench.rig import Target
+
+
+@dataclass(frozen=True)
+class Run:
+    rate: float  # transactions a second
+    cpu_us: float  # of the proxy or PgBouncer, for each
+    p50_ms: float | None = None
+    p99_ms: float | None = None
+
 
 Runs = dict[str, list[Run]]
 

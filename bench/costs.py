@@ -1,4 +1,4 @@
-"""What idle connections, many rules, many tables and a second worker cost."""
+"""What idle connections, many rules, tables or locks, a second worker, the recorder and a Postgres store cost."""
 
 import contextlib
 import subprocess
@@ -9,11 +9,14 @@ from statistics import median
 
 import psycopg
 
-from bench.compare import Ratio, interleave
-from bench.loads import pgbench, script
-from bench.rig import NO_BUDGET, Rig, Target
+from bench.compare import Ratio, Run, interleave
+from bench.loads import UPDATE, pgbench, script
+from bench.rig import HIGH_BUDGET, Rig, Target
+from tests.record.recorded import set_up
+from tests.support.database import Database
 
 IDLE = 100
+LOCKS = 10_000
 
 
 def idle_connections(rig: Rig) -> str:
@@ -35,7 +38,7 @@ def idle_connections(rig: Rig) -> str:
 def many_rules(rig: Rig, rounds: int, seconds: int) -> str:
     conditions = ['"public.t{}" in stmt.tables', 'stmt.functions.exists(f, f == "f{}")', 'agent == "a{}" && rows > 5']
     extra = (f"  - {{id: r{n}, when: '{conditions[n % 3].format(n)}', action: hold, message: m}}\n" for n in range(100))
-    targets = [rig.proxy("default")[0], rig.proxy("many", NO_BUDGET + "".join(extra))[0]]
+    targets = [rig.proxy("default")[0], rig.proxy("many", HIGH_BUDGET + "".join(extra))[0]]
     runs = interleave(pgbench(rig, 8, "-S"), targets, rounds, seconds)
     return f"Reads with 100 more rules, as a share of the default's throughput: {Ratio.of(runs, 'many', 'default')}"
 
@@ -52,6 +55,38 @@ def many_tables(rig: Rig, rounds: int, seconds: int) -> str:
     commit = script(rig, "commit", "BEGIN;\nUPDATE pgbench_accounts SET abalance = 1 WHERE aid = :aid;\nCOMMIT;")
     runs = interleave(pgbench(rig, 1, commit), targets, rounds, seconds)
     return f"A one-row transaction's time with 5,000 tables, over its time with 50: {Ratio.of(runs, '50', '5000')}"
+
+
+def many_locks(rig: Rig, rounds: int, seconds: int) -> str:
+    (target, _), load = rig.proxy(), pgbench(rig, 1, script(rig, "alone", f"{UPDATE};"))
+
+    def run(target: Target, seconds: int) -> Run:
+        with psycopg.connect(rig.db.dsn, autocommit=True) as other:
+            other.execute("SELECT count(pg_advisory_lock(n)) FROM generate_series(1, %s::int) n", [int(target.name)])
+            return load(target, seconds)
+
+    runs = interleave(run, [replace(target, name=str(locks)) for locks in (0, LOCKS)], rounds, seconds)
+    none, many = (median(run.p50_ms or 0 for run in each) for each in runs.values())
+    return (
+        f"A one-row UPDATE's time with {LOCKS:,} locks held elsewhere, over its time with none: "
+        f"{Ratio.of(runs, '0', str(LOCKS))}; {many:.2f} ms and {none:.2f} ms"
+    )
+
+
+def production(rig: Rig, rounds: int, seconds: int) -> str:
+    recorded = rig.database()
+    set_up(recorded)
+    recording, proxy = rig.proxy("the recorder", record={"dsn": recorded.admin_dsn})
+    others = [
+        replace(recording, dsn=proxy.dsn(recorded)),
+        rig.proxy("a Postgres store", state=Database(rig.cluster).dsn)[0],
+    ]
+    targets, lines = [rig.proxy("plain")[0], *others], []
+    for name, flags in {"One-row UPDATE": [script(rig, "alone", f"{UPDATE};")], "TPC-B": []}.items():
+        runs = interleave(pgbench(rig, 8, *flags), targets, rounds, seconds)
+        shares = [f"with {other.name} {Ratio.of(runs, other.name, 'plain')}" for other in others]
+        lines.append(f"{name}, as a share of the throughput with neither: {', '.join(shares)}")
+    return "\n".join(lines)
 
 
 def two_workers(rig: Rig, rounds: int, seconds: int) -> str:

@@ -1,4 +1,4 @@
-"""The loads. Each is driven by Postgres's own C clients, so that a slow client does not flatter the proxy."""
+"""The loads. Postgres's own C clients drive all that they can, so that a slow client does not flatter the proxy."""
 
 import itertools
 import re
@@ -10,15 +10,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from bench.compare import Run
+from bench.executemany import executemany, with_asyncpg, with_psycopg
 from bench.rig import SCALE, Rig, Target
 
-
-@dataclass(frozen=True)
-class Run:
-    rate: float  # transactions a second
-    cpu_us: float  # of the proxy or PgBouncer, for each
-    p50_ms: float | None = None
-    p99_ms: float | None = None
+UPDATE = "UPDATE pgbench_accounts SET abalance = :tid WHERE aid = :aid"
 
 
 @dataclass(frozen=True)
@@ -26,6 +22,7 @@ class Load:
     name: str
     clients: int
     run: Callable[[Target, int], Run]
+    distant: bool = False  # Postgres is behind a network with a delay
 
 
 def pgbench(rig: Rig, clients: int, *flags: str) -> Callable[[Target, int], Run]:
@@ -97,9 +94,19 @@ def copy_in(rig: Rig, clients: int) -> Callable[[Target, int], Run]:
 def loads(rig: Rig) -> list[Load]:
     built_in = {"reads, simple": ["-S"], "reads, prepared": ["-S", "-Mprepared"], "TPC-B": []}
     large = script(rig, "large", "SELECT * FROM pgbench_accounts LIMIT 100000;")
+    alone, whole = script(rig, "alone", f"{UPDATE};"), script(rig, "whole", f"BEGIN\\; {UPDATE}\\; COMMIT;")
+    drivers = {"psycopg": with_psycopg, "asyncpg": with_asyncpg}
     return [
         *(Load(name, n, pgbench(rig, n, *flags)) for name, flags in built_in.items() for n in (1, 8, 64)),
         Load("TPC-B, prepared", 8, pgbench(rig, 8, "-Mprepared")),
+        Load("UPDATE, autocommit", 8, pgbench(rig, 8, alone)),
+        Load("UPDATE, prepared", 8, pgbench(rig, 8, alone, "-Mprepared")),
+        Load("UPDATE, one call", 8, pgbench(rig, 8, whole)),
+        *(
+            Load(f"executemany, {name}", n, executemany(rig, n, client), distant=True)
+            for name, client in drivers.items()
+            for n in (1, 8)
+        ),
         Load("ORM mix", 8, pgbench(rig, 8, *orm_mix(rig))),
         Load("large result", 8, pgbench(rig, 8, large)),
         Load("COPY in", 8, copy_in(rig, 8)),

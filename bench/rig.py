@@ -6,6 +6,7 @@ import pwd
 import shutil
 import socket
 import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -21,7 +22,8 @@ from tests.support.proxy import Proxy
 SCALE = 10
 # With fsync on, the disk would hide what the proxy costs.
 SETTINGS = {"fsync": "off", "full_page_writes": "off", "shared_buffers": "512MB", "max_wal_size": "8GB"}
-NO_BUDGET = "rules:\n  - {id: budget, enabled: false}\n"
+HIGH_BUDGET = "rules:\n  - {id: budget, when: budget.rows > 1000000000 && txn.updated + txn.deleted > 0}\n"
+DELAY_SECONDS = 0.002  # each way
 
 
 @dataclass(frozen=True)
@@ -56,14 +58,22 @@ class Rig:
     def program(self, name: str) -> Path:
         return self.cluster.bin_dir / name
 
-    def proxy(self, name: str = "interlock", rules: str = NO_BUDGET, **config: Any) -> tuple[Target, Proxy]:
-        """All three gates and the default policy, without the per-agent budget."""
+    def proxy(self, name: str = "interlock", rules: str = HIGH_BUDGET, **config: Any) -> tuple[Target, Proxy]:
+        """All three gates and the default policy under `wrap`, with a budget that is too high to hold anything."""
+        config = {"transactions": "wrap", **config}
         proxy = Proxy(self.cluster, Path(tempfile.mkdtemp(dir=self.folder)), rules=rules, **config)
         self._stack.callback(proxy.stop)
         proxy.start()
         return Target(name, proxy.dsn(self.db), proxy.process.pid), proxy
 
-    def pgbouncer(self) -> Target:
+    def distant(self) -> list[Target]:
+        """Direct, PgBouncer and the proxy, each with a delay between it and Postgres."""
+        port = free_port()
+        self._start([sys.executable, "-m", "bench.delay", str(port), str(self.cluster.port), str(DELAY_SECONDS)], port)
+        proxy, _ = self.proxy(upstream=f"postgresql://127.0.0.1:{port}/postgres")
+        return [Target("direct", self._dsn(port)), self.pgbouncer(port), proxy]
+
+    def pgbouncer(self, upstream: int | None = None) -> Target:
         """In session mode, which like the proxy gives each client a backend of its own."""
         port, db = free_port(), self.db
         users = self.cluster.write("users.txt", f'"{db.name}" "{db.password}"\n')
@@ -80,15 +90,20 @@ class Rig:
             "log_disconnections": 0,
         }
         lines = "".join(f"{key} = {value}\n" for key, value in settings.items())
-        ini = f"[databases]\n* = host=127.0.0.1 port={self.cluster.port}\n[pgbouncer]\n{lines}"
-        process = subprocess.Popen(
-            [shutil.which("pgbouncer") or "/usr/sbin/pgbouncer", "-q", self.cluster.write("pgbouncer.ini", ini)],
-            user=pwd.getpwnam("nobody").pw_uid if os.geteuid() == 0 else None,
-        )
+        ini = f"[databases]\n* = host=127.0.0.1 port={upstream or self.cluster.port}\n[pgbouncer]\n{lines}"
+        command = [shutil.which("pgbouncer") or "/usr/sbin/pgbouncer", "-q", self.cluster.write(f"{port}.ini", ini)]
+        pid = self._start(command, port, user=pwd.getpwnam("nobody").pw_uid if os.geteuid() == 0 else None)
+        return Target("pgbouncer", self._dsn(port), pid)
+
+    def _start(self, command: list[Any], port: int, user: int | None = None) -> int:
+        process = subprocess.Popen(command, user=user)
         self._stack.callback(process.wait)
         self._stack.callback(process.kill)
         eventually(lambda: _listens(port))
-        return Target("pgbouncer", db.dsn.replace(f":{self.cluster.port}/", f":{port}/"), process.pid)
+        return process.pid
+
+    def _dsn(self, port: int) -> str:
+        return self.db.dsn.replace(f":{self.cluster.port}/", f":{port}/")
 
 
 def _listens(port: int) -> bool:
