@@ -9,18 +9,19 @@ from functools import partial
 
 from pginterlock.connection import rewrite
 from pginterlock.connection.prepared import Portal, Prepared, check_room
+from pginterlock.connection.repeats import take_repeats, values_of
 from pginterlock.connection.replies import ReplyRelay
 from pginterlock.connection.statements import EMPTY, Statements
-from pginterlock.gates.call import Call, CallFailed
+from pginterlock.gates.call import Call, CallFailed, RepeatedCall
 from pginterlock.gates.plan import Plan, bare
 from pginterlock.gates.refusal import Refusal
 from pginterlock.radius.backend import BackendError, Bound
 from pginterlock.sql.facts import Effect, SqlError
 from pginterlock.upstream.own_queries import RESERVED
-from pginterlock.upstream.payload import Message, Payload, StatementFailed
+from pginterlock.upstream.payload import Message, Payload, RepeatedPayload, StatementFailed
 from pginterlock.wire.framing import HEADER
 from pginterlock.wire.frontend import STATEMENT, Close, Describe, Execute, Parse, bind_fields, read
-from pginterlock.wire.kinds import FAILED, FLUSH, SYNC
+from pginterlock.wire.kinds import BIND, FAILED, FLUSH, SYNC
 from pginterlock.wire.peek import NAME_BYTES
 
 
@@ -30,6 +31,7 @@ class Extended:
         self._statements = statements
         self._session = statements.session
         self._backend = statements.backend
+        self._inbox = statements.replies.client.inbox
         self._parsed: tuple[bytes, Prepared] | None = None  # the Parse among the kept messages
         self._bound: tuple[bytes, Portal] | None = None  # and the Bind
         # Statements whose Parse waits in the session's outbox. If one fails, all that follows it is skipped.
@@ -147,6 +149,7 @@ class Extended:
         messages = [*self.kept, (message, None)]
         if self._waiting and not self._session.waiting:
             self._waiting.clear()
+        repeatable = not (self._parsed and self._parsed[0])  # a name can be prepared only once
         if self._parsed:
             self._waiting[self._parsed[0]] = self._parsed[1]
         self.discard()
@@ -161,14 +164,27 @@ class Extended:
         payload = Payload.extended(
             messages, relay, may_wait=bound is not None and not bound[0] and not execute.max_rows
         )
+        call = Call(plan, portal.text, portal.bound, payload, only)
+        if repeatable and payload.may_wait and len(self._inbox) > len(messages):
+            call = self._with_repeats(call, [message for message, _ in messages])
         try:
-            await statements.execute(Call(plan, portal.text, portal.bound, payload, only), relay, portal)
+            await statements.execute(call, relay, portal)
         except CallFailed:
             if relay.error and not plan.control:  # it passed the gates, and Postgres will not run it again
                 portal.executed(relay)
             raise
         if not plan.control:  # each Execute of a COMMIT is judged
             portal.executed(relay)
+
+    def _with_repeats(self, call: Call, messages: list[bytes]) -> Call:
+        if not self._statements.joins_repeats or not self._session.passes_any_values(call.plan):
+            return call
+        more, binds = take_repeats(self._inbox, messages)
+        if not binds:
+            return call
+        binds.insert(0, next(message for message in messages if message[0] == BIND))
+        payload = RepeatedPayload(call.payload, more, len(binds))
+        return RepeatedCall(call.plan, call.text, binds, partial(values_of, call.bound.types), payload)
 
     async def flush(self, message: bytes) -> None:
         read(message)

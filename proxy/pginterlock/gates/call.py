@@ -1,6 +1,6 @@
 """One execution of a statement, and how it is shown to people."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
@@ -13,7 +13,7 @@ from pginterlock.radius.backend import NO_VALUES, Bound
 from pginterlock.radius.evidence import MASK
 from pginterlock.sql.facts import Effect, SqlError, Statement
 from pginterlock.sql.lineage import redact
-from pginterlock.upstream.payload import Payload, Result
+from pginterlock.upstream.payload import Payload, RepeatedPayload, Result
 
 SHOWN_VALUES = 100
 SHOWN_VALUE = 200  # characters
@@ -29,6 +29,7 @@ class Call:
     """
 
     __slots__ = ("bound", "offset", "only", "payload", "plan", "rows", "text")
+    times = 1  # executions that it stands for
 
     def __init__(
         self,
@@ -47,9 +48,23 @@ class Call:
         self.offset = offset
         self.rows: int | None = None  # as Postgres reported them
 
-    def ran(self) -> None:
-        """Its transaction keeps it from here on, and has no use for its messages."""
+    def ran(self) -> int | None:
+        """Its transaction keeps it from here on, and has no use for its messages. Returns its last execution's rows."""
         self.rows, self.payload = self.payload.result.rows, _NOTHING
+        return self.rows
+
+    def each(self) -> Iterable["Call"]:
+        """One call for each execution."""
+        return (self,)
+
+    def after(self, executions: int) -> "Call":
+        """Without that many of its first executions, which must leave some."""
+        return self
+
+    @property
+    def size(self) -> int:
+        """Of its text and values."""
+        return len(self.text) + sum(map(len, filter(None, self.bound.values)))
 
     @property
     def statement(self) -> Statement:
@@ -74,6 +89,48 @@ class Call:
             with suppress(SqlError):
                 return redact(text, plan.hidden)
         return f"/* a {plan.facts.kind.upper()} of {len(text):,} characters, too large to mask */", None
+
+
+class RepeatedCall(Call):
+    """Executions of one statement in a row, as `executemany` sends them, whose plan passes with any values.
+
+    `values` has each one's, as its client sent them. They are decoded only for the record or a ticket.
+    """
+
+    __slots__ = ("_decode", "_rows", "_values", "times")
+
+    def __init__(
+        self, plan: Plan, text: str, values: list[bytes], decode: Callable[[bytes], Bound], payload: Payload = _NOTHING
+    ) -> None:
+        super().__init__(plan, text, decode(values[0]), payload, only=False)
+        self.times, self._values, self._decode = len(values), values, decode
+        self._rows: list[int | None] = [None] * len(values)
+
+    def ran(self) -> int | None:
+        """From here on it stands only for the executions that succeeded, which may be none."""
+        assert isinstance(self.payload, RepeatedPayload)
+        self._reported(self.payload.rows())
+        self.payload = _NOTHING
+        return self._rows[-1] if self._rows else None
+
+    def _reported(self, rows: list[int | None]) -> None:
+        self._rows, self._values, self.times = rows, self._values[: len(rows)], len(rows)
+        self.rows = None if None in rows else sum(filter(None, rows))
+
+    def each(self) -> Iterable[Call]:
+        for values, rows in zip(self._values, self._rows, strict=True):
+            call = Call(self.plan, self.text, self._decode(values))
+            call.rows = rows
+            yield call
+
+    def after(self, executions: int) -> Call:
+        rest = RepeatedCall(self.plan, self.text, self._values[executions:], self._decode)
+        rest._reported(self._rows[executions:])
+        return rest
+
+    @property
+    def size(self) -> int:
+        return len(self.text) + sum(map(len, self._values))
 
 
 class CallFailed(Exception):

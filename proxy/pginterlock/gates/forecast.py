@@ -50,7 +50,7 @@ class Forecasts:
                 counted = decision.counts[0].rows if decision.counts and decision.counts[0].basis == "counted" else None
                 if (rows := plan.most_rows if counted is None else counted) is None:
                     return None
-                ranges[plan.leaf] = (low + (counted or 0), high + rows)
+                ranges[plan.leaf] = (low + (counted or 0), high + rows * call.times)
             elif not plan.reports_changes:
                 return None
         return tuple(ranges.items())

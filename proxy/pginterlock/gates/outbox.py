@@ -4,6 +4,7 @@ A client expects no answer before the end of its Query, or its Flush or Sync. Un
 answer of their own wait here, so that they cost one round trip between them, along with their BEGIN and COMMIT.
 """
 
+from bisect import bisect_right
 from typing import NamedTuple
 
 from pginterlock.gates.approval import Approval
@@ -11,7 +12,7 @@ from pginterlock.gates.call import Call, CallFailed
 from pginterlock.gates.decision import Decision
 from pginterlock.gates.outcome import Outcome
 from pginterlock.gates.transaction import Transaction
-from pginterlock.policy.verdict import ALLOW, Verdict
+from pginterlock.policy.verdict import Verdict
 from pginterlock.upstream import packet
 from pginterlock.upstream.backend import Backend
 from pginterlock.upstream.own_queries import QueryBatch
@@ -69,19 +70,22 @@ class Outbox:
             return
         succeeded = await packet.send(self._backend, [*parts, *then], sync)
         self.clear()
-        for part in uncounted:
-            if part <= succeeded:
-                outcome.count(ALLOW)
+        if uncounted:
+            outcome.count_allowed(bisect_right(uncounted, succeeded))
         for part, call, decision, approval, transaction in calls:
-            if part >= succeeded:
-                if part == succeeded:
-                    await outcome.postgres_refused(call, decision, approval, alone=transaction is None)
-                    raise CallFailed(StatementFailed(call.payload.result), call)
+            if part > succeeded:
                 break
-            call.ran()
-            if call.plan.filters:
-                outcome.wrote(call, call.rows or 0)
-            if transaction:
-                transaction.ran(call, decision, approval.ticket is not None)
+            result, sent = call.payload.result, call.times
+            if part < succeeded or sent > 1:
+                rows = call.ran()
+                if sent > 1:
+                    outcome.count_allowed(min(call.times, sent - 1))  # the first was counted when it was judged
+                if call.times and call.plan.filters:
+                    outcome.wrote(call, rows or 0)
+                if call.times and transaction:
+                    transaction.ran(call, decision, approval.ticket is not None)
+            if part == succeeded:
+                await outcome.postgres_refused(call, decision, approval, alone=transaction is None)
+                raise CallFailed(StatementFailed(result), call)
         if succeeded < len(parts):
             parts[succeeded].check()

@@ -50,6 +50,9 @@ class Outcome:
         for match in verdict.matches:
             self._meter.rule_match(match.rule, match.action.value)
 
+    def count_allowed(self, statements: int) -> None:
+        self._meter.statement(self._agent, "allow", statements)
+
     def observed(self, verdict: Verdict, calls: Sequence[Call]) -> None:
         if verdict.stops:
             shapes = "; ".join(dict.fromkeys(shape_of(call.text) for call in calls))

@@ -96,7 +96,7 @@ class GuardedSession:
             self._admit(call)
 
             # Estimate
-            if plan.estimated or self.outcome.may_be_retry(plan):
+            if plan.estimated or (call.times == 1 and self.outcome.may_be_retry(plan)):
                 decision = await self._estimated(call)
             transaction = self.transaction or await self._wrap(call)
             if plan.control:
@@ -193,6 +193,11 @@ class GuardedSession:
         if self._backend.status == FAILED and not statement.facts.control:
             return self.text.assess(statement)  # nothing can be looked up, and Postgres will refuse it
         return await self.text.plan(statement, self.transaction)
+
+    def passes_any_values(self, plan: Plan) -> bool:
+        """Whether it is a write whose executions need not be judged one by one, and so may be a RepeatedCall."""
+        needs_values = plan.estimated or plan.decision is not PASSED or self.outcome.may_be_retry(plan)
+        return plan.may_wait and not plan.plain and not needs_values and self._backend.status != FAILED
 
     # ---- The steps of `execute`
 

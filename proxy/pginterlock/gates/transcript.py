@@ -29,16 +29,19 @@ def shape_of(text: str) -> str:
 
 
 class Transcript:
-    __slots__ = ("_rest", "_rest_digest", "calls", "omitted", "reads", "size")
+    __slots__ = ("_rest", "_rest_digest", "_undigested", "_undigested_size", "calls", "omitted", "reads", "size")
 
     def __init__(self) -> None:
         self.calls: list[Call] = []
         # The text of the latest plain reads. They bind nothing, unless no other statement explains a change.
         self.reads: deque[str] = deque(maxlen=_KEPT_READS)
         self.omitted = 0
-        self.size = 0  # of all text and values, in bytes
+        self.size = 0  # of text and values, in bytes, up to the first call that is omitted
         self._rest: dict[Facts | None, Step] = {}
         self._rest_digest = b""
+        # Most transactions never need a digest, so omitted calls wait here until there are too many.
+        self._undigested: list[Call] = []
+        self._undigested_size = 0
 
     def __len__(self) -> int:
         return len(self.calls) + self.omitted
@@ -49,27 +52,39 @@ class Transcript:
             self.add(Call(call.plan, f"ROLLBACK TO SAVEPOINT s /* undoes the {len(self) - to:,} before it */"))
 
     def add(self, call: Call) -> None:
-        calls = self.calls
-        self.size += len(call.text)
-        for value in call.bound.values:
-            self.size += len(value or b"")
-        if len(calls) < KEPT_STATEMENTS and (self.size <= KEPT_BYTES or not calls):
-            calls.append(call)
-            return
-        self.omitted += 1
-        self._rest_digest = exact_digest([call], self._rest_digest)
+        calls, before = self.calls, len(self.calls)
+        for one in () if self.omitted else call.each():
+            self.size += one.size
+            if len(calls) >= KEPT_STATEMENTS or (self.size > KEPT_BYTES and calls):
+                break
+            calls.append(one)
+        if len(calls) - before < call.times:
+            self._omit(call.after(len(calls) - before))
+
+    def _omit(self, call: Call) -> None:
+        self.omitted += call.times
+        self._undigested.append(call)
+        self._undigested_size += call.size
+        if self._undigested_size > KEPT_BYTES or len(self._undigested) > KEPT_STATEMENTS:
+            self._digest_rest()
         facts = call.plan.facts
         kind = facts if facts in self._rest or len(self._rest) < KINDS else None
         if step := self._rest.get(kind):
             self._rest[kind] = _one_more(step, call)
         else:
-            self._rest[kind] = _step(call) if kind else Step("/* statements of further kinds */", rows=call.rows)
+            step = _step(call) if kind else Step("/* statements of further kinds */", rows=call.rows)
+            self._rest[kind] = replace(step, count=call.times)
+
+    def _digest_rest(self) -> bytes:
+        self._rest_digest = exact_digest((one for call in self._undigested for one in call.each()), self._rest_digest)
+        self._undigested, self._undigested_size = [], 0
+        return self._rest_digest
 
     def digests(self) -> Digests:
         if not self.calls:
             return digest(read.encode() for read in self._read_statements()), None, ()
         loose, freed = (None, ()) if self.omitted else loose_digest(self.calls)
-        return exact_digest(self.calls, self._rest_digest), loose, freed
+        return exact_digest(self.calls, self._digest_rest()), loose, freed
 
     def steps(self) -> list[Step]:
         """Grouped by shape, in the order in which each shape first ran."""
@@ -104,7 +119,7 @@ def _step(call: Call) -> Step:
 
 def _one_more(step: Step, call: Call) -> Step:
     rows = None if step.rows is None or call.rows is None else step.rows + call.rows
-    return replace(step, count=step.count + 1, rows=rows)
+    return replace(step, count=step.count + call.times, rows=rows)
 
 
 def script(steps: Sequence[Step]) -> str:

@@ -84,11 +84,11 @@ class Metrics(Meter):
         for rule in rules:
             _add(self._rules, MOST_RULES, rule.id, rule.action.value, 0, ())
 
-    def statement(self, agent: str, verdict: str) -> None:
+    def statement(self, agent: str, verdict: str, times: int = 1) -> None:
         try:
-            self._statements[agent][verdict] += 1
+            self._statements[agent][verdict] += times
         except KeyError:
-            _add(self._statements, MOST_AGENTS, agent, verdict, 1, VERDICTS)
+            _add(self._statements, MOST_AGENTS, agent, verdict, times, VERDICTS)
 
     def rule_match(self, rule: str, action: str) -> None:
         _add(self._rules, MOST_RULES, rule, action, 1, ())

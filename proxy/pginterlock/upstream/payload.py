@@ -17,6 +17,7 @@ _ACKNOWLEDGEMENTS = {
     kinds.CLOSE: backend.CloseComplete().encode(),
 }
 _ACKNOWLEDGING = frozenset(message[0] for message in _ACKNOWLEDGEMENTS.values())
+_BEFORE_A_TAG = bytes((*_ACKNOWLEDGING, kinds.ROW_DESCRIPTION))
 # With a Parse before them, these do what a Query of one statement does.
 _AS_QUERY: list[frontend.Message] = [
     Bind(b"", b""),
@@ -138,3 +139,33 @@ class Payload:
             if accepted:
                 accepted()
         output.write(meaning[0] + self.result.completed(meaning[1], meaning[2]))
+
+
+class RepeatedPayload(Payload):
+    """`first`, and then `more`: the messages that run the same statement again, `times` times in all.
+
+    It sees only how each execution ends, and leaves errors and notices to the result.
+    """
+
+    __slots__ = ("_tags", "_times")
+    passes_rows = True
+
+    def __init__(self, first: Payload, more: bytes, times: int) -> None:
+        super().__init__(first.data + more, first.result, may_wait=True)
+        self.simple, self._messages, self._times = False, first._messages, times
+        self._tags: list[bytes] = []
+
+    def requests(self) -> list[Request]:
+        first = [Request(message[0], self, accepted) for message, accepted in self._messages]
+        return first + [Request(kinds.EXECUTE, self, skip=_BEFORE_A_TAG)] * (self._times - 1)
+
+    def take(self, kind: int, message: bytes) -> bytes | None:
+        if kind != COMMAND_COMPLETE:
+            return self.result.take(kind, message)
+        self._tags.append(message)
+        return message
+
+    def rows(self) -> list[int | None]:
+        """As each execution that succeeded reported them."""
+        rows = {tag: peek.rows(tag) for tag in set(self._tags)}
+        return [rows[tag] for tag in self._tags]

@@ -3,7 +3,7 @@
 Every message here has its header. None means that the bytes are not what was asked for.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from pginterlock.wire.framing import HEADER
 from pginterlock.wire.frontend import PORTAL, Describe, Execute, Sync
@@ -27,6 +27,13 @@ def bound_statement(bind: bytes) -> bytes | None:
     """The statement that a Bind names, if it binds the unnamed portal."""
     end = bind.find(0, 6, 7 + NAME_BYTES)
     return None if end < 0 or bind[5] else bind[6:end]
+
+
+def binding_alike(bind: bytes, messages: Sequence[bytes]) -> int:
+    """How many of the messages, from the first, bind the portal and the statement that this valid Bind does."""
+    names = bind[5 : bind.index(0, bind.index(0, 5) + 1) + 1]
+    others = (number for number, one in enumerate(messages) if one[0] != BIND or not one.startswith(names, 5))
+    return next(others, len(messages))
 
 
 def executed_statement(data: bytes) -> bytes | None:
