@@ -70,7 +70,7 @@ class Connection(Caller):
     async def cancel(self) -> None:
         """During a hold the backend has nothing of the client's to cancel, and the next poll sees the flag."""
         if self._session:
-            self._session.queries.set_cancelled(self._dispatch.busy)
+            self._session.queries.set_cancelled(self._dispatch.busy or self._session.waiting)
         if self._backend.busy and not (self._session and self._session.queries.polling):
             await self._login.cancel_backend()
 
@@ -188,6 +188,11 @@ class Connection(Caller):
                 fields = own_fields(self._settings, "FATAL", why.sqlstate, f"interlock: {why}")
                 self._client.write(ErrorResponse(fields).encode())
             self._client.close()
+            if session and session.phase is Phase.FORECAST and backend.busy and not backend.lost:
+                with contextlib.suppress(TimeoutError, OSError, BackendLost):
+                    async with asyncio.timeout(GRACE_SECONDS):  # to learn that it did not commit
+                        await self._login.cancel_backend()
+                        await backend.drain()
             with contextlib.suppress(TimeoutError, OSError, BackendLost, StateUnknown):
                 async with asyncio.timeout(_CLOSING_SECONDS):
                     if backend.busy and not backend.lost and not (session and session.committing):

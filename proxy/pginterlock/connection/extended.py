@@ -16,7 +16,7 @@ from pginterlock.gates.call import Call, CallFailed, RepeatedCall
 from pginterlock.gates.plan import Plan, bare
 from pginterlock.gates.refusal import Refusal
 from pginterlock.radius.backend import BackendError, Bound
-from pginterlock.sql.facts import Effect, SqlError
+from pginterlock.sql.facts import Effect, SqlError, Statement
 from pginterlock.upstream.own_queries import RESERVED
 from pginterlock.upstream.payload import Message, Payload, RepeatedPayload, StatementFailed
 from pginterlock.wire.framing import HEADER
@@ -34,12 +34,14 @@ class Extended:
         self._inbox = statements.replies.client.inbox
         self._parsed: tuple[bytes, Prepared] | None = None  # the Parse among the kept messages
         self._bound: tuple[bytes, Portal] | None = None  # and the Bind
+        self._described = False  # one of them asks for the parameters' types, which the next Bind may need
         # Statements whose Parse waits in the session's outbox. If one fails, all that follows it is skipped.
-        self._waiting: dict[bytes, Prepared] = {}
+        self._unsent: dict[bytes, Prepared] = {}
 
     def discard(self) -> None:
         self.kept = []
         self._parsed = self._bound = None
+        self._described = False
 
     def _name(self, name: bytes) -> bytes:
         if name.startswith(RESERVED):
@@ -53,27 +55,40 @@ class Extended:
         assert isinstance(parse, Parse)
         if self.kept:
             await self.send_kept()
-        statements, cache = self._statements, self._session.text.plans
-        name, names = self._name(parse.name), statements.prepared
+        statements, session = self._statements, self._session
+        if session.waiting:
+            await session.ready(parse.text)
+        name, names, cache = self._name(parse.name), statements.prepared, session.text.plans
         if not name:
-            names.pop(name, None)  # even if the new one does not parse
+            names.pop(name, None)
         if len(plans := cache.recall(parse.text)) == 1:
             prepared = Prepared(bare(statements.decode(parse.text)), parse.types)
             prepared.planned(plans[0], cache)
         else:
-            parsed = await statements.parse(parse.text) or [EMPTY]
-            if len(parsed) > 1 and self._backend.status != FAILED:
-                raise SqlError("cannot insert multiple commands into a prepared statement")
-            prepared = Prepared(parsed[0].text, parse.types, raw=parse.text)
-            prepared.parsed_as(parsed[0])
-            if len(parsed) == 1 and (instead := rewrite.substitute(parsed[0])):
+            prepared = Prepared("", parse.types, raw=parse.text)
+            prepared.parsed_as(statement := await self._only_statement(parse))
+            if instead := rewrite.substitute(statement):
                 message = Parse(parse.name, instead, parse.types).encode()
         if name:
+            if len(names) + len(self._unsent) >= statements.limits.prepared_statements:
+                await session.flush()
             check_room(names, "prepared statements", len(parse.text), statements.limits)
         self.kept.append((message, partial(names.__setitem__, name, prepared)))
         self._parsed = (name, prepared)
         if name and self._named(name):
             await self.send_kept()  # a duplicate: let it fail now
+
+    async def _only_statement(self, parse: Parse) -> Statement:
+        try:
+            parsed = await self._statements.parse(parse.text) or [EMPTY]
+            if len(parsed) > 1 and self._backend.status != FAILED:
+                raise SqlError("cannot insert multiple commands into a prepared statement")
+        except (SqlError, Refusal, BackendError):
+            await self._session.flush()
+            if not parse.name:  # as in Postgres, even one whose Parse was still waiting is gone
+                self._statements.prepared.pop(b"", None)
+            raise
+        return parsed[0]
 
     async def bind(self, message: bytes) -> None:
         name, statement, formats, values, _ = bind_fields(message[HEADER.size :])
@@ -96,9 +111,9 @@ class Extended:
         self._bound = (name, portal)
 
     def _named(self, name: bytes) -> Prepared | None:
-        if self._waiting and not self._session.waiting:
-            self._waiting.clear()
-        return self._waiting.get(name) or self._statements.prepared.get(name)
+        if self._unsent and not self._session.waiting:
+            self._unsent.clear()
+        return self._unsent.get(name) or self._statements.prepared.get(name)
 
     async def _plan(self, prepared: Prepared, *, new: bool) -> tuple[Plan, str]:
         """`new`: the backend has not had its Parse yet."""
@@ -119,6 +134,7 @@ class Extended:
         kept = self._parsed if describe.kind == STATEMENT else self._bound
         if kept and kept[0] == describe.name[:NAME_BYTES] and len(self.kept) < 8:
             self.kept.append((message, None))
+            self._described |= describe.kind == STATEMENT
             return
         await self.send_kept()
         self._name(describe.name)
@@ -144,14 +160,16 @@ class Extended:
             or (bound[1].plan.control and self._answers_first(*bound))
         ):
             await self.send_kept()
+            await self._session.flush()  # a Bind that is waiting would replace the portal
             bound = None
         portal = bound[1] if bound else statements.portals.get(self._name(execute.portal))
         messages = [*self.kept, (message, None)]
-        if self._waiting and not self._session.waiting:
-            self._waiting.clear()
+        if self._unsent and not self._session.waiting:
+            self._unsent.clear()
         repeatable = not (self._parsed and self._parsed[0])  # a name can be prepared only once
+        shares_packet = bound is not None and not (bound[0] or execute.max_rows or self._described)
         if self._parsed:
-            self._waiting[self._parsed[0]] = self._parsed[1]
+            self._unsent[self._parsed[0]] = self._parsed[1]
         self.discard()
         if portal is None or portal.started:
             await self._resume(messages, portal)
@@ -161,11 +179,9 @@ class Extended:
         plan = portal.plan
         only = self._session.transaction is not None or await self._is_alone_in_batch(plan)
         relay = statements.replies.relay(plan)
-        payload = Payload.extended(
-            messages, relay, may_wait=bound is not None and not bound[0] and not execute.max_rows
-        )
+        payload = Payload.extended(messages, relay, shares_packet)
         call = Call(plan, portal.text, portal.bound, payload, only)
-        if repeatable and payload.may_wait and len(self._inbox) > len(messages):
+        if repeatable and shares_packet and len(self._inbox) > len(messages):
             call = self._with_repeats(call, [message for message, _ in messages])
         try:
             await statements.execute(call, relay, portal)

@@ -11,12 +11,12 @@ from pginterlock.gates.refusal import Refusal
 from pginterlock.gates.services import Services
 from pginterlock.gates.session import GuardedSession
 from pginterlock.radius.backend import BackendError, ProbeError
-from pginterlock.sql.facts import SqlError
+from pginterlock.sql.facts import Effect, SqlError
 from pginterlock.upstream.backend import Backend
 from pginterlock.upstream.payload import Result
 from pginterlock.upstream.settings import SessionSettings
 from pginterlock.wire import backend
-from pginterlock.wire.kinds import DATA_ROW, ERROR, NOTICE, PARAMETER_DESCRIPTION
+from pginterlock.wire.kinds import COMMAND_COMPLETE, DATA_ROW, ERROR, NOTICE, PARAMETER_DESCRIPTION, ROW_DESCRIPTION
 
 Values = tuple[bytes | None, ...]
 
@@ -118,6 +118,7 @@ class ReplyRelay(Result):
 
     types: tuple[int, ...] = ()  # of its parameters, if it was described
     rewrite: Callable[[Values], Values] | None = None  # each row
+    _description: bytes | None = None  # kept back for the first row or the tag
 
     def __init__(self, replies: Replies, plan: Plan | None, offset: int = 0) -> None:
         self._replies = replies
@@ -127,12 +128,23 @@ class ReplyRelay(Result):
     def rewrite_rows(self, rewrite: Callable[[Values], Values] | None) -> None:
         self.rewrite, self.passes_rows = rewrite, rewrite is None
 
+    def hide_acknowledgements(self) -> None:
+        super().hide_acknowledgements()
+        if self._plan and self._plan.facts.effect is Effect.WRITE:  # a Query would describe its rows after it has run
+            self._description, self.passes_rows = b"", False
+
     def completed(self, tag: bytes, rows: int | None) -> bytes:
         self.tag, self.rows = tag, rows
         return self._replies.unless_kept(tag) if self is self._replies.last else tag
 
     def take(self, kind: int, message: bytes) -> bytes | None:
         replies = self._replies
+        if self._description is not None and kind in (ROW_DESCRIPTION, DATA_ROW, COMMAND_COMPLETE):
+            if kind == ROW_DESCRIPTION:
+                self._description = message
+                return None
+            description, self._description = self._description, b""
+            return description + (super().take(kind, message) or b"")
         if kind in _DECODED:
             match backend.read(message):
                 case backend.DataRow(values) if self.rewrite:

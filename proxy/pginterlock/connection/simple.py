@@ -12,6 +12,7 @@ from pginterlock.gates.refusal import Refusal
 from pginterlock.radius.backend import NO_VALUES, BackendError, Bound
 from pginterlock.sql.facts import Effect, Name, Statement
 from pginterlock.upstream.payload import Payload
+from pginterlock.upstream.settings import depends_on_settings
 from pginterlock.wire import frontend, peek
 from pginterlock.wire.kinds import FAILED
 
@@ -84,7 +85,9 @@ class Simple:
         the BEGIN and COMMIT that are allowed here leave nothing else for `_check_whole` to find.
         """
         session, pieces = self._session, raw.rstrip(b"; \t\r\n").split(b";")
-        if not 1 < len(pieces) <= self._statements.limits.statements_per_query or b"--" in raw or not raw.isascii():
+        if not 1 < len(pieces) <= self._statements.limits.statements_per_query:
+            return None
+        if b"--" in raw or depends_on_settings(raw):
             return None
         in_block = session.mode.wraps or bool(session.transaction and session.transaction.explicit)
         script, at = [], 0
@@ -122,8 +125,8 @@ class Simple:
         statements = self._statements
         await self._check_whole(parsed)
         for statement in parsed:
-            await self._session.ready()
             raw = statements.backend.settings.encode(statement.text)
+            await self._session.ready(raw)
             plan, text = await statements.plan(statement)
             statements.remember(raw, [statement], [plan])
             message, last = frontend.Query(rewrite.substitute(statement) or raw).encode(), statement is parsed[-1]

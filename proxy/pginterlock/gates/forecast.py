@@ -17,10 +17,14 @@ from pginterlock.gates.services import Rulebook
 from pginterlock.gates.settings import Principal
 from pginterlock.gates.transaction import Transaction
 from pginterlock.radius.backend import Row
-from pginterlock.radius.measure import Leaf, changes_row
+from pginterlock.radius.measure import AS_FORECAST, FIRE_DEFERRED, NOT_AS_FORECAST, Leaf, changes_row
+from pginterlock.upstream.own_queries import OwnQueries
 
 MOST_OUTCOMES = 16
 DISTRUST_SECONDS = 600  # after a wrong forecast, which leaves an error in the server's log
+
+_SAVEPOINT = '"interlock:forecast"'
+_TRUSTED = 0.0  # in `distrusted`, in place of the time until which it is not
 
 _Ranges = tuple[tuple[Leaf, tuple[int, int]], ...]  # the fewest and the most rows
 
@@ -29,6 +33,37 @@ class Forecast(NamedTuple):
     outcomes: dict[str | None, Measured]  # by the first column of the measuring query
     most: Measured
     argument: str  # the outcomes, for AS_FORECAST
+
+
+class Condition:
+    """The statements that go ahead of a COMMIT on a forecast, and what came of them.
+
+    The forecast lapses in about a second. A statement that waits longer for a lock is judged afresh, by the rules of
+    that moment, and cannot commit if the proxy has gone meanwhile.
+    """
+
+    RECOVERY = (f"ROLLBACK TO {_SAVEPOINT}", f"RELEASE {_SAVEPOINT}")  # if it is `unmet`
+    _BEFORE = ((FIRE_DEFERRED, ()), (f"SAVEPOINT {_SAVEPOINT}", ()))
+    _AFTER = (f"RELEASE {_SAVEPOINT}", ())
+
+    def __init__(self, queries: OwnQueries, forecast: Forecast, transaction: Transaction) -> None:
+        lapses = str(round(time.monotonic() - transaction.began) + 1)
+        self.batch = queries.fixed(*self._BEFORE, (AS_FORECAST, (forecast.argument, lapses)), self._AFTER)
+        self._forecast = forecast
+
+    @property
+    def met(self) -> bool:
+        return len(self.batch.results) > len(self._BEFORE)
+
+    @property
+    def unmet(self) -> bool:
+        """It failed on the count, and not on a deferred trigger or a cancel."""
+        error = self.batch.error or {}
+        return error.get("C") == NOT_AS_FORECAST and len(self.batch.results) == len(self._BEFORE)
+
+    @property
+    def found(self) -> Measured:
+        return self._forecast.outcomes[self.batch.results[len(self._BEFORE)][0][0]]
 
 
 class Forecasts:
@@ -45,6 +80,8 @@ class Forecasts:
         ranges = {leaf: (rows, rows) for leaf, rows in transaction.reported.items()}
         for _, call, decision, _, _ in unsent:
             plan = call.plan
+            if decision.loosened:
+                return None
             if plan.leaf:
                 low, high = ranges.get(plan.leaf, (0, 0))
                 counted = decision.counts[0].rows if decision.counts and decision.counts[0].basis == "counted" else None
@@ -61,7 +98,7 @@ class Forecasts:
     async def make(self, ranges: _Ranges, transaction: Transaction) -> Forecast | None:
         """None unless such a transaction has measured as it reported before, and the rules pass it without a budget."""
         leaves, caches, tables = tuple(leaf for leaf, _ in ranges), self._rulebook.caches, self._database.tables
-        if self._database.distrusted.get(leaves, math.inf) > 0 or any(oid not in tables for oid, _ in leaves):
+        if self._database.distrusted.get(leaves) != _TRUSTED or any(oid not in tables for oid, _ in leaves):
             return None
         if math.prod(high - low + 1 for _, (low, high) in ranges) > MOST_OUTCOMES:
             return None
@@ -90,8 +127,8 @@ class Forecasts:
             return
         leaves, distrusted, now = tuple(transaction.reported), self._database.distrusted, time.monotonic()
         if row != changes_row(transaction.reported):
-            if distrusted.get(leaves) == 0:
+            if distrusted.get(leaves) == _TRUSTED:
                 self._rulebook.caches.forget_forecasts()
             distrusted.put(leaves, now + DISTRUST_SECONDS)
-        elif distrusted.get(leaves, 0) < now:
-            distrusted.put(leaves, 0)
+        elif distrusted.get(leaves, _TRUSTED) < now:
+            distrusted.put(leaves, _TRUSTED)

@@ -37,41 +37,43 @@ class Outbox:
         self.calls: list[Waiting] = []
         self._backend = backend
         self._outcome = outcome
-        self._uncounted: list[int] = []
+        self._not_in_metrics: list[int] = []  # the parts of calls that count only if Postgres reaches them
         self._size = 0
 
     def count(self, verdict: Verdict) -> None:
-        """Count the next statement. One that comes behind others counts only if none of them fails."""
+        """Put the next statement in the metrics. One that comes behind others counts only if none of them fails."""
         if self.calls and not verdict.matches:
-            self._uncounted.append(len(self.parts))
+            self._not_in_metrics.append(len(self.parts))
         else:
             self._outcome.count(verdict)
 
-    def add(self, call: Call, decision: Decision, approval: Approval, transaction: Transaction | None) -> bool:
-        """Returns whether there is room for more."""
+    def add(self, call: Call, decision: Decision, approval: Approval, transaction: Transaction | None) -> None:
         self.calls.append(Waiting(len(self.parts), call, decision, approval, transaction))
         self.parts.append(call.payload)
         self._size += len(call.payload.data)
-        return self._size < MOST_BYTES and len(self.calls) < MOST_CALLS
+
+    @property
+    def full(self) -> bool:
+        return self._size >= MOST_BYTES or len(self.calls) >= MOST_CALLS
 
     def add_own(self, batch: QueryBatch) -> None:
         self.parts.append(batch)
 
     def clear(self) -> None:
-        self.parts, self.calls, self._uncounted, self._size = [], [], [], 0
+        self.parts, self.calls, self._not_in_metrics, self._size = [], [], [], 0
 
     async def flush(self, *then: Part, sync: bool = True) -> None:
         """Send all that waits, with `then` behind it, and note how each call ended.
 
         Raises if something that waited has failed. The caller must check the parts of `then` itself.
         """
-        parts, calls, uncounted, outcome = self.parts, self.calls, self._uncounted, self._outcome
+        parts, calls, not_in_metrics, outcome = self.parts, self.calls, self._not_in_metrics, self._outcome
         if not parts and not then:
             return
         succeeded = await packet.send(self._backend, [*parts, *then], sync)
         self.clear()
-        if uncounted:
-            outcome.count_allowed(bisect_right(uncounted, succeeded))
+        if not_in_metrics:
+            outcome.count_allowed(bisect_right(not_in_metrics, succeeded))
         for part, call, decision, approval, transaction in calls:
             if part > succeeded:
                 break

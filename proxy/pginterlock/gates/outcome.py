@@ -123,8 +123,11 @@ class Outcome:
         return total
 
     async def refund(self, transaction: Transaction, keep: int = 0) -> None:
-        if rows := transaction.take_budget(keep):
-            await self._services.budget.refund(self._agent, rows)
+        try:
+            if rows := transaction.take_budget(keep):
+                await self._services.budget.refund(self._agent, rows)
+        except StoreError as error:
+            log.warning("could not refund rows that were not committed, which stay in the budget: %s", error)
 
     # ---- Endings
 
@@ -150,8 +153,8 @@ class Outcome:
 
     async def rolled_back(self, transaction: Transaction) -> None:
         """Call only for a rollback that the proxy saw. It may be called again for the same transaction."""
+        await self.refund(transaction)
         try:
-            await self.refund(transaction)
             for grant, rows in transaction.take_grants():
                 await self._services.tickets.grants.refund(grant, rows)
         except StoreError as error:

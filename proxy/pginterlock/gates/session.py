@@ -15,7 +15,7 @@ from pginterlock.gates.call import Call, CallFailed
 from pginterlock.gates.caller import Caller
 from pginterlock.gates.decision import PASSED, Decision
 from pginterlock.gates.estimate import EstimateGate
-from pginterlock.gates.forecast import Forecast, Forecasts
+from pginterlock.gates.forecast import Condition, Forecast, Forecasts
 from pginterlock.gates.measure import Measured, MeasureGate
 from pginterlock.gates.mode import mode_of
 from pginterlock.gates.needs import Needs
@@ -29,7 +29,7 @@ from pginterlock.gates.text import TextGate
 from pginterlock.gates.transaction import Chain, Phase, Transaction
 from pginterlock.policy.verdict import Action, Verdict
 from pginterlock.radius.backend import BackendError
-from pginterlock.radius.measure import AS_FORECAST, CHANGES, FIRE_DEFERRED, NOT_AS_FORECAST, XID, ZERO_COUNTERS
+from pginterlock.radius.measure import CHANGES, FIRE_DEFERRED, XID, ZERO_COUNTERS
 from pginterlock.record.marker import PREFIX
 from pginterlock.sql.facts import Control, Effect, Statement
 from pginterlock.sql.setting_values import boolean
@@ -38,6 +38,7 @@ from pginterlock.store.store import StoreError
 from pginterlock.upstream.backend import FAILED, IDLE, Backend, StateUnknown
 from pginterlock.upstream.own_queries import OwnQueries, QueryBatch
 from pginterlock.upstream.payload import Payload, StatementFailed
+from pginterlock.upstream.settings import depends_on_settings
 
 _MARK = "SELECT pg_catalog.pg_logical_emit_message(true, $1::pg_catalog.text, $2::pg_catalog.text)"
 # Each savepoint statement's name in an error, and its command tag.
@@ -46,7 +47,6 @@ _SAVEPOINTS = {
     "release": ("RELEASE SAVEPOINT", b"RELEASE"),
     "rollback_to": ("ROLLBACK TO SAVEPOINT", b"ROLLBACK"),
 }
-_GUARD = '"interlock:forecast"'  # a savepoint
 _BY_THE_RULES = Approval()
 
 
@@ -74,7 +74,7 @@ class GuardedSession:
         self._approvals = Approvals(services, principal, queries, self._caller, self.text)
         self._forecasts = Forecasts(services, principal, self._measure)
         self._outbox = Outbox(backend, self.outcome)
-        self._condition: QueryBatch | None = None  # what goes ahead of the latest COMMIT on a forecast
+        self._condition: Condition | None = None  # of the latest COMMIT on a forecast
         self._counters_dirty = False  # the backend's counters may still hold rows from before
 
     async def execute(self, call: Call) -> None:
@@ -89,6 +89,8 @@ class GuardedSession:
         try:
             if outbox.calls and not self._may_follow(call):
                 await outbox.flush()
+            if self._settings.stale:
+                await self.ready()
 
             # Text
             if decision is not PASSED:
@@ -114,9 +116,10 @@ class GuardedSession:
             # Run
             if plan.control:
                 await self._control(call, plan.control)
-            elif transaction and plan.may_wait and call.payload.may_wait and not decision.verdict.matches:
+            elif transaction and plan.may_wait and call.payload.shares_packet and not decision.verdict.matches:
                 self.queries.check_cancelled()
-                if not outbox.add(call, decision, approval, transaction):
+                outbox.add(call, decision, approval, transaction)
+                if outbox.full:
                     await outbox.flush()
             else:
                 await self._run(call, decision, approval, transaction)
@@ -174,9 +177,14 @@ class GuardedSession:
 
     # ---- Before `execute`
 
-    async def ready(self) -> None:
-        """Wait for the backend to catch up, and put back any setting that the last statement may have changed."""
+    async def ready(self, text: bytes = b"") -> None:
+        """Wait for the backend to catch up, and put back any setting that the last statement may have changed.
+
+        `text` is what comes next. A trigger of a call that is still waiting could change how Postgres reads it.
+        """
         backend = self._backend
+        if self._outbox.calls and depends_on_settings(text):
+            await self._outbox.flush()
         await backend.drain()
         if self._settings.stale and backend.status != FAILED and not backend.skipping:
             restore = partial(self._settings.restore, self.queries)
@@ -210,8 +218,7 @@ class GuardedSession:
                 and plan.control.action == "commit"
                 and bool(transaction and transaction.explicit)
             )
-        # One of them might change, through a trigger, the settings by which such text is read.
-        return plan.decision is PASSED and call.text.isascii() and "\\" not in call.text
+        return plan.decision is PASSED and not (plan.estimated or self.outcome.may_be_retry(plan))
 
     def _admit(self, call: Call) -> None:
         plan, transaction = call.plan, self.transaction
@@ -364,11 +371,13 @@ class GuardedSession:
             return
         lifts, payload = writable and self.mode.backstop, begin.payload
         if lifts and payload.simple:  # a comment may end its text, hence the new line
-            payload = Payload.query(self._settings.encode(f"{begin.text}\n{access}"), payload.result, payload.may_wait)
+            payload = Payload.query(
+                self._settings.encode(f"{begin.text}\n{access}"), payload.result, payload.shares_packet
+            )
         outbox.add(Call(begin.plan, begin.text, payload=payload), PASSED, _BY_THE_RULES, None)
         if lifts and not payload.simple:
             outbox.add_own(queries.batch(f"SET TRANSACTION {access}", notices=False))
-        if not payload.may_wait:
+        if not payload.shares_packet:
             await outbox.flush()
 
     async def _savepoint(self, call: Call, control: Control, transaction: Transaction) -> None:
@@ -436,28 +445,23 @@ class GuardedSession:
             return False
         self._services.meter.gate_seconds("measure", time.perf_counter() - started)
 
-        check = (FIRE_DEFERRED, ()), (f"SAVEPOINT {_GUARD}", ()), (AS_FORECAST, (forecast.argument,))
-        self._condition = condition = self.queries.fixed(*check, (f"RELEASE {_GUARD}", ()))
-        self._seal(condition, transaction)
+        self._condition = condition = Condition(self.queries, forecast, transaction)
+        self._seal(condition.batch, transaction)
         self.queries.check_cancelled()
         transaction.measured(forecast.most.totals)
         transaction.move_to(Phase.FORECAST)
         try:
-            await self._send_commit(condition, payload)
-        except (CallFailed, BackendError) as error:
-            surprised = isinstance(error, BackendError) and (error.sqlstate, len(condition.results)) == (
-                NOT_AS_FORECAST,
-                2,
-            )
+            await self._send_commit(condition.batch, payload)
+        except (CallFailed, BackendError):
             transaction.reopen()
             await self.outcome.refund(transaction)
-            if not surprised:
+            if not condition.unmet:
                 raise
             if self._backend.unsynced:
                 await self.queries.sync()
-            await self.queries.ask_all(f"ROLLBACK TO {_GUARD}", f"RELEASE {_GUARD}")
+            await self.queries.ask_all(*Condition.RECOVERY)
             return False
-        found = forecast.outcomes[condition.results[2][0][0]]
+        found = condition.found
         transaction.measured(found.totals)
         self.outcome.name(transaction)
         if found is not forecast.most:
@@ -656,7 +660,7 @@ class GuardedSession:
         """COMMIT has been sent and may have run, and its answer has not come."""
         if self.phase is Phase.FORECAST and self._condition:
             # A backend that is terminated sends all that it has to say first, so the answers show how far it came.
-            return not self._backend.said_why or len(self._condition.results) > 2
+            return self._backend.status != FAILED and (self._condition.met or not self._backend.said_why)
         return self.phase is Phase.COMMITTING
 
     async def close(self) -> None:
@@ -671,6 +675,8 @@ class GuardedSession:
             await self.outcome.committed(transaction)
         elif transaction and not self._backend.lost and not self._backend.busy:
             await self.roll_back()
+        elif transaction:
+            await self.outcome.refund(transaction)
 
 
 def _outside_block(words: str) -> BackendError:

@@ -2,7 +2,7 @@
 
 Theory of operation
 -------------------
-A session has at most one Transaction, from just after Postgres has accepted BEGIN until the proxy has seen it end.
+A session has at most one Transaction, from when its BEGIN is put in the outbox until the proxy has seen it end.
 Other modules read its fields, and change them only through the methods here.
 
     WRAPPED ---> EXPLICIT ---> MEASURING ---> COMMITTING ---> COMMITTED, IN_DOUBT
@@ -21,6 +21,7 @@ A failed statement is not a phase. Postgres says in each ReadyForQuery whether t
 savepoint may revive it, so `Backend.status` is the one place that knows.
 """
 
+import time
 from collections.abc import Iterable, Mapping
 from enum import StrEnum
 from typing import NamedTuple
@@ -101,6 +102,7 @@ class Transaction:
 
     def __init__(self, explicit: bool, writable: bool, chain: Chain | None = None) -> None:
         self.phase = Phase.EXPLICIT if explicit else Phase.WRAPPED
+        self.began = time.monotonic()
         self.explicit = explicit  # it has been in that phase
         self.writable = writable
         self.needs_measure = writable  # it has been writable, or has run something that could make it so

@@ -46,10 +46,13 @@ SELECT ARRAY(
     pg_catalog.current_setting('track_counts') AS counting, pg_catalog.pg_stat_force_next_flush()
 """
 
-# Returns the first column of CHANGES if $1 has it, and nothing else changed. Otherwise it fails, with NOT_AS_FORECAST.
+# Returns the first column of CHANGES if $1 has it, nothing else changed, and the transaction is under $2 seconds old.
+# Otherwise it fails, with NOT_AS_FORECAST.
 AS_FORECAST = f"""
 SELECT CASE WHEN pg_catalog.strpos($1::pg_catalog.text, tables) OPERATOR(pg_catalog.>) 0
         AND catalogs OPERATOR(pg_catalog.=) '{{}}' AND counting OPERATOR(pg_catalog.=) 'on'
+        AND (pg_catalog.clock_timestamp() OPERATOR(pg_catalog.-) pg_catalog.now())
+            OPERATOR(pg_catalog.<) $2::pg_catalog.interval
     THEN tables
     ELSE pg_catalog.concat('interlock: not as forecast, so it will be counted again: ', tables)
         ::pg_catalog.int4::pg_catalog.text END

@@ -79,26 +79,26 @@ class StatementFailed(Exception):
 
 
 class Payload:
-    """A part of a packet. `may_wait`: it can be left unsent for now, and other parts can come behind it."""
+    """A part of a packet. `shares_packet`: it can be left unsent for now, and other parts can come behind it."""
 
-    __slots__ = ("_messages", "data", "kinds", "may_wait", "result", "simple")
+    __slots__ = ("_messages", "data", "kinds", "result", "shares_packet", "simple")
 
-    def __init__(self, message: bytes, result: Result, may_wait: bool = False) -> None:
+    def __init__(self, message: bytes, result: Result, shares_packet: bool = False) -> None:
         """For a Query or a FunctionCall, which are `simple`: they bring their own ReadyForQuery."""
         self.data = message
         self.kinds = message[:1]
         self.result = result
-        self.may_wait = may_wait
+        self.shares_packet = shares_packet
         self.simple = True
         self._messages: Sequence[Message] = ()
 
     @staticmethod
-    def query(text: bytes, result: Result, may_wait: bool = False) -> "Payload":
-        return Payload(Query(text).encode(), result, may_wait)
+    def query(text: bytes, result: Result, shares_packet: bool = False) -> "Payload":
+        return Payload(Query(text).encode(), result, shares_packet)
 
     @staticmethod
-    def extended(messages: Sequence[Message], result: Result, may_wait: bool = False) -> "Payload":
-        payload = Payload(b"", result, may_wait)
+    def extended(messages: Sequence[Message], result: Result, shares_packet: bool = False) -> "Payload":
+        payload = Payload(b"", result, shares_packet)
         for message, _ in messages:
             payload.data += message
             payload.kinds += message[:1]
@@ -111,7 +111,7 @@ class Payload:
     def make_extended(self) -> None:
         """A Query ends with its own ReadyForQuery, and Postgres would go on to the next part even if it failed."""
         text = peek.query_text(self.data)
-        assert text is not None and self.may_wait
+        assert text is not None and self.shares_packet
         self.data, self.kinds, self.simple = Parse(b"", text).encode() + _AS_QUERY_DATA, _AS_QUERY_KINDS, False
         self.result.hide_acknowledgements()
 
@@ -151,7 +151,7 @@ class RepeatedPayload(Payload):
     passes_rows = True
 
     def __init__(self, first: Payload, more: bytes, times: int) -> None:
-        super().__init__(first.data + more, first.result, may_wait=True)
+        super().__init__(first.data + more, first.result, shares_packet=True)
         self.simple, self._messages, self._times = False, first._messages, times
         self._tags: list[bytes] = []
 

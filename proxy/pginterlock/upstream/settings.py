@@ -20,6 +20,11 @@ _FORCED_ON = (_DEFAULT_READ_ONLY, "standard_conforming_strings")
 _GUARDED = frozenset({*_FORCED_ON, "track_counts", "client_encoding"})
 
 
+def depends_on_settings(text: bytes) -> bool:
+    """Whether `standard_conforming_strings` or `client_encoding` has a say in what this text means."""
+    return b"\\" in text or not text.isascii()
+
+
 class SessionSettings:
     """`parameters` are the backend's ParameterStatus values, and `ceilings` the agent's timeouts in milliseconds."""
 
