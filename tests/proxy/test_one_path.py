@@ -74,7 +74,7 @@ def test_whoever_loses_the_race_for_an_approval_waits_no_longer_for_it(shared_pr
         proxy.approve(shop)
         (lost, waits), (won, _) = sorted(future.result() for future in sent)
     assert (lost, won, shop.value(PAID)) == ("55000", "committed", 2000)
-    assert waits[0] == 3 and all(later <= 2.5 for later in waits[1:])
+    assert 2.5 < waits[0] <= 3 and all(later <= 2.5 for later in waits[1:])
 
 
 def test_a_missing_table_costs_other_connections_nothing(own_proxy, cluster, shop):

@@ -93,7 +93,7 @@ class Simple:
         script, at = [], 0
         for number, piece in enumerate(pieces, 1):
             text = piece.strip()
-            if len(plans := session.text.plans.recall(text)) != 1:
+            if len(plans := session.text.plans.recall(text)) != 1 or plans[0].facts == EMPTY.facts:
                 return None
             action = plans[0].control and plans[0].control.action
             if action and (action, number) not in (("begin", 1), ("commit", len(pieces))):
