@@ -3,6 +3,7 @@
 A count becomes an approval's ceiling, so where it cannot be exact it errs upwards.
 """
 
+import asyncio
 from contextlib import suppress
 from dataclasses import replace
 
@@ -56,11 +57,13 @@ class _Counter:
     async def counts(self) -> list[RowCount]:
         targets = await off_loop(len(self.statement.text), probes.targets, self.statement.text)
         counts: list[RowCount] = []
-        changes = []
+        changes: list[Change] = []
         for write in self.facts.writes:
             named = self.catalog.named.get(write.table)
             if named is None or write.operation == "truncate":
                 continue
+            if len(changes) % 64 == 63:  # once time has run out, nothing else here lets other clients have a turn
+                await asyncio.sleep(0)
             target = next(
                 (each for each in targets if (each.table, each.operation) == (write.table, write.operation)), None
             )

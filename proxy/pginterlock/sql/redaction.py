@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 from pginterlock.sql.facts import SqlError
@@ -20,6 +21,7 @@ _TAKES_SECRET = re.compile(r"dblink_connect.*|crypt|(pgp_\w+_)?(en|de)crypt.*")
 _EXPRESSIONS = ("A_Expr", "FuncCall", "CaseExpr", "CoalesceExpr", "MinMaxExpr")
 
 
+@lru_cache(maxsize=4)  # a held statement is masked for its ticket, for the record and for the retry guard
 def redact(text: str, columns: frozenset[str] | None) -> tuple[str, frozenset[int]]:
     """The text, and the parameters, masked where they meet these columns (None: any) or are passwords. Never raises."""
     if columns is not None and not columns and not _MAY_HOLD_SECRET.search(text):
