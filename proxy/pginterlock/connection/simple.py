@@ -27,7 +27,7 @@ FROM pg_catalog.pg_proc WHERE oid OPERATOR(pg_catalog.=) $1::pg_catalog.oid
 async def _paced(statements: list[Statement]) -> AsyncIterator[Statement]:
     """Lets other connections have their turn."""
     for number, statement in enumerate(statements, 1):
-        if number % 64 == 0:
+        if number % 64 == 0 or len(statement.text) > 512:
             await asyncio.sleep(0)
         yield statement
 

@@ -88,7 +88,7 @@ class Statements:
             return await self.session.plan(statement), statement.text
         prepare = prepared.prepare_text or f"PREPARE p AS {(await self.statement_of(prepared)).text}"
         try:
-            (inlined,) = await self.caches.statements(inline_execute(statement.text, prepare))
+            (inlined,) = await self.caches.statements(await self.caches.read(inline_execute, statement.text, prepare))
         except SqlError as error:
             raise Refusal("42601", f"cannot tell what EXECUTE {name} would do: {error}") from error
         # Marked as an EXECUTE still, so that its text is never remembered as a plain read.
@@ -139,14 +139,15 @@ class Statements:
             await session.execute(call)
         finally:
             if facts.prepared and relay.tag:
-                self._note_prepared(call)
+                await self._note_prepared(call)
 
-    def _note_prepared(self, call: Call) -> None:
+    async def _note_prepared(self, call: Call) -> None:
         change = call.plan.facts.prepared
         assert change
         name = (change.name or "").encode()[:NAME_BYTES]
         if change.action == "prepare":  # the protocol can bind it too
-            self.prepared[name] = Prepared(prepared_body(call.text)[0], prepare_text=call.text)
+            body, _ = await self.caches.read(prepared_body, call.text)
+            self.prepared[name] = Prepared(body, prepare_text=call.text)
             self.prepared[name].planned(call.plan, self.session.text.plans)
         elif change.action == "deallocate":
             for gone in [name] if name else [named for named in self.prepared if named]:

@@ -56,7 +56,7 @@ class Approvals:
 
         plan = call.plan
         self._refuse_what_cannot_run(plan, transaction)
-        question = self._questions.of_statement(call, decision, transaction)
+        question = await self._questions.of_statement(call, decision, transaction)
         grant = await self._grants.covering(
             self._agent, question.tables, question.matches, plan.subject, decision.counts
         )
@@ -77,7 +77,7 @@ class Approvals:
 
     async def for_commit(self, transaction: Transaction, decision: Decision) -> None:
         """Return once the transaction may commit."""
-        question, grant = self._questions.of_commit(transaction, decision), transaction.grant
+        question, grant = await self._questions.of_commit(transaction, decision), transaction.grant
         # A transaction that the rules pass may go on to write outside the grant that one of its statements used.
         if held(decision.verdict):
             grant = await self._grants.covering(self._agent, question.tables, question.matches)

@@ -4,8 +4,9 @@ import asyncio
 import math
 import time
 import weakref
-from collections.abc import Hashable
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from pginterlock.bounded import Bounded
 from pginterlock.gates.plan import ENTRIES, KEY_SIZE, LARGE_TEXT, PlanCache
@@ -14,6 +15,7 @@ from pginterlock.radius.backend import Row
 from pginterlock.radius.measure import Table
 from pginterlock.sql.catalog import Catalog
 from pginterlock.sql.facts import Statement
+from pginterlock.sql.off_loop import off_loop
 from pginterlock.sql.parser_pool import Parsers
 from pginterlock.sql.statements import analyze
 from pginterlock.upstream.identity import Identity
@@ -21,6 +23,8 @@ from pginterlock.upstream.identity import Identity
 if TYPE_CHECKING:
     from pginterlock.gates.forecast import Forecast
     from pginterlock.gates.measure import Measured
+
+T = TypeVar("T")
 
 SCOPES = 64
 
@@ -108,10 +112,13 @@ class Caches:
     async def statements(self, text: str) -> list[Statement]:
         if (known := self._parsed.get(text)) is not None:
             return known
-        if len(text) > LARGE_TEXT:
-            return await self._parsers.analyze(text)
-        statements = analyze(text)
+        statements = await self.read(analyze, text)
         return self._parsed.put(text, statements) if self._settings.caches and len(text) <= KEY_SIZE else statements
+
+    async def read(self, function: Callable[..., T], *texts: str) -> T:
+        """Calls a function that parses these texts, where it keeps no other client waiting."""
+        size, work = sum(map(len, texts)), partial(function, *texts)
+        return await (self._parsers.run(work) if size > LARGE_TEXT else off_loop(size, work))
 
     def close(self) -> None:
         self.forget()

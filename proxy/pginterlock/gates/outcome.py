@@ -23,6 +23,7 @@ from pginterlock.holds.retry_store import Filter
 from pginterlock.holds.ticket import Ticket
 from pginterlock.policy.verdict import Verdict
 from pginterlock.sql.facts import Effect
+from pginterlock.sql.off_loop import off_loop
 from pginterlock.store.store import StoreError
 
 log = logging.getLogger(__name__)
@@ -31,6 +32,10 @@ log = logging.getLogger(__name__)
 _RESEND = frozenset({"25P01", "55000", "40001", "40P01", "58000"})
 _LOOKS_LIKE_A_WRITE = re.compile(r"\s*(insert|update|delete|merge)\b", re.IGNORECASE)
 _SMALL = 2000  # bytes of text and values, in a transaction whose entry may be built a moment later
+
+
+async def _masked(call: Call) -> str:
+    return (await off_loop(len(call.text), call.masked_text))[0]
 
 
 class Outcome:
@@ -61,7 +66,7 @@ class Outcome:
     async def refused(self, refusal: Refusal, call: Call | None) -> None:
         body = {
             "database": self._database,
-            "sql": call.masked_text()[0] if call else None,
+            "sql": await _masked(call) if call else None,
             "sqlstate": refusal.sqlstate,
             "rules": list(refusal.rules),
             "ticket": refusal.ticket,
@@ -99,7 +104,7 @@ class Outcome:
         plan = call.plan
         if plan.needs is Needs.TRANSACTION or plan.facts.kind == "commit":
             # Postgres quotes values in its messages.
-            await self._arm(call.masked_text()[0], sqlstate, "failed" if plan.near_secrets else message)
+            await self._arm(await _masked(call), sqlstate, "failed" if plan.near_secrets else message)
 
     async def failed_to_parse(self, text: str, sqlstate: str) -> None:
         if found := _LOOKS_LIKE_A_WRITE.match(text):

@@ -16,6 +16,7 @@ from pginterlock.policy.verdict import Action, Match, Verdict
 from pginterlock.radius.backend import ProbeError, Queries
 from pginterlock.radius.describe import gather, with_totals
 from pginterlock.radius.evidence import Evidence, RowCount, Step
+from pginterlock.sql.off_loop import off_loop
 from pginterlock.sql.shape import purpose
 
 
@@ -43,14 +44,14 @@ class Questions:
         self._queries = queries
         self._timeout = rulebook.settings.probe_timeout
 
-    def of_statement(self, call: Call, decision: Decision, transaction: Transaction | None) -> Question:
+    async def of_statement(self, call: Call, decision: Decision, transaction: Transaction | None) -> Question:
         plan, sensitive = call.plan, call.plan.subject.touches_sensitive
         return Question(
             gate="text" if plan.decision.verdict.stops else "estimate",
             matches=held(decision.verdict),
             counts=decision.counts,
             tables=tuple(dict.fromkeys([*plan.subject.tables, *(count.table for count in decision.counts)])),
-            digests=(exact_digest([call]), *loose_digest([call])),
+            digests=(exact_digest([call]), *await off_loop(len(call.text), loose_digest, [call])),
             describe=partial(self._describe_statement, call, decision, transaction),
             # How many rows match a filter on a secret says something about the secret.
             subject=None if sensitive else plan.facts.kind.upper(),
@@ -58,13 +59,13 @@ class Questions:
             about=_sensitive_part(plan) if sensitive else "",
         )
 
-    def of_commit(self, transaction: Transaction, decision: Decision) -> Question:
+    async def of_commit(self, transaction: Transaction, decision: Decision) -> Question:
         return Question(
             gate="measure",
             matches=Verdict.of(*held(decision.verdict), *transaction.granted_for).matches,
             counts=decision.counts,
             tables=tuple(dict.fromkeys(count.table for count in decision.counts)),
-            digests=transaction.transcript.digests(),
+            digests=await off_loop(transaction.transcript.size, transaction.transcript.digests),
             describe=partial(self._describe_commit, transaction, list(decision.counts)),
             subject=transaction.known_as,
             resend=transaction.known_as,
@@ -84,25 +85,30 @@ class Questions:
             if any(bound.formats):
                 with contextlib.suppress(ProbeError):
                     bound = bound._replace(types=await self._queries.parameter_types(call.text, bound, timeout=timeout))
-        sql, values = Call(call.plan, call.text, bound).masked()
+        sql, values = await off_loop(len(call.text), Call(call.plan, call.text, bound).masked)
         return sql, replace(
             evidence,
             values=values,
             cost=decision.cost,
-            purpose=_purpose([call]),
+            purpose=await off_loop(len(call.text), _purpose, [call]),
             earlier=[Step(last.sql, rows=last.rows) for last in decision.loosened.values()],
-            transaction=transaction.transcript.steps() if transaction and transaction.transcript.calls else [],
+            transaction=await _steps(transaction) if transaction and transaction.transcript.calls else [],
         )
 
     async def _describe_commit(self, transaction: Transaction, counts: list[RowCount]) -> tuple[str, Evidence]:
-        steps, calls = transaction.transcript.steps(), transaction.transcript.calls
+        steps, calls = await _steps(transaction), transaction.transcript.calls
         counts = await with_totals(self._queries, counts, timeout=self._timeout)
         counts = [_with_parent(transaction, count) for count in counts]
         if any(call.plan.facts.control for call in calls):
             note = "may include rows that ROLLBACK TO has undone"
             counts = [replace(count, note=count.note or note) for count in counts]
         earlier = [Step(last.sql, rows=last.rows) for last in transaction.widened]
-        return script(steps), Evidence(counts, transaction=steps, earlier=earlier, purpose=_purpose(calls[:20]))
+        claim = await off_loop(transaction.transcript.size, _purpose, calls[:20])
+        return script(steps), Evidence(counts, transaction=steps, earlier=earlier, purpose=claim)
+
+
+async def _steps(transaction: Transaction) -> list[Step]:
+    return await off_loop(transaction.transcript.size, transaction.transcript.steps)
 
 
 def _purpose(calls: Sequence[Call]) -> str | None:

@@ -14,6 +14,7 @@ from pginterlock.gates.settings import Principal
 from pginterlock.gates.transaction import Transaction
 from pginterlock.policy.policy import Policy
 from pginterlock.policy.script import judge_changes, judge_statement
+from pginterlock.policy.subject import Subject
 from pginterlock.policy.tables import NO_GUESS, Guess
 from pginterlock.policy.verdict import Action
 from pginterlock.radius.alter import resolve_harms
@@ -25,6 +26,7 @@ from pginterlock.radius.measure import Leaf, changes_in
 from pginterlock.radius.schema import new_tables
 from pginterlock.sql.catalog import Catalog, Relation
 from pginterlock.sql.facts import Alteration, Effect, Facts, Name, Statement, Write
+from pginterlock.sql.off_loop import off_loop
 
 HOLDS_SETTING = "interlock.holds"
 _OWN_ANSWERS = ("transaction_read_only", "default_transaction_read_only", HOLDS_SETTING)  # to SHOW
@@ -95,10 +97,12 @@ class TextGate:
             if facts.alterations:
                 timeout = self._rulebook.settings.probe_timeout
                 facts = await resolve_harms(self._queries, facts, catalog, timeout=timeout)
+        resolved = replace(statement, facts=facts)
+        subject = await off_loop(len(statement.text), self._subject, resolved, catalog, guess)
         # Someone may create a missing table at any moment.
         lasts = not missing and len(statement.text) <= KEY_SIZE and facts.effect not in _DDL
         keep = lasts and self._caches.may_keep(generation, self._rulebook.policy.expires)
-        plan = self.assess(replace(statement, facts=facts), catalog, guess, error, generation if keep else NEVER)
+        plan = self.assess(resolved, catalog, guess, error, generation if keep else NEVER, subject)
         if keep:
             cache.plans.add(statement, plan)
         self._rulebook.meter.gate_seconds("text", time.perf_counter() - started)
@@ -142,6 +146,11 @@ class TextGate:
                 return Refusal("40001", reason, "Send the same transaction again.")
         return None
 
+    def _subject(self, statement: Statement, catalog: Catalog | None, guess: Guess) -> Subject:
+        # Tracing columns parses again. Without its text, a large statement is taken to use all of them.
+        shown = statement if len(statement.text) <= LARGE_TEXT else replace(statement, text="")
+        return self._rulebook.policy.describe(shown, catalog, guess)
+
     def assess(
         self,
         statement: Statement,
@@ -149,12 +158,11 @@ class TextGate:
         guess: Guess = NO_GUESS,
         error: Refusal | None = None,
         generation: int = NEVER,
+        subject: Subject | None = None,
     ) -> Plan:
         """The part of `plan` that asks the backend nothing. With no catalog, it judges the text alone."""
         policy, facts, catalog = self._rulebook.policy, statement.facts, found or _NO_CATALOG
-        # Tracing columns parses again. Without its text, a large statement is taken to use all of them.
-        shown = statement if len(statement.text) <= LARGE_TEXT else replace(statement, text="")
-        subject = policy.describe(shown, found, guess)
+        subject = subject or self._subject(statement, found, guess)
         about = (self._principal.agent, self._principal.database, subject)
         verdict = judge_statement(policy, *about)
         needs = needs_of(facts, catalog, policy)

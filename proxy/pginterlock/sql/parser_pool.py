@@ -6,13 +6,18 @@ import multiprocessing
 import os
 import resource
 import threading
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from functools import partial
+from typing import TypeVar
 
 from pginterlock.sql.facts import Statement
 from pginterlock.sql.parser import TooLarge
 from pginterlock.sql.parser_memory import Allowance, allowance, available_memory
 from pginterlock.sql.statements import analyze
+
+T = TypeVar("T")
 
 _workers = 1
 
@@ -35,9 +40,12 @@ class Parsers:
             self._idle.put_nowait(parser)
 
     async def analyze(self, text: str) -> list[Statement]:
+        return await self.run(partial(analyze, text))
+
+    async def run(self, work: Callable[[], T]) -> T:
         parser = await self._idle.get()
         try:
-            return await parser.analyze(text)
+            return await parser.run(work)
         finally:
             self._idle.put_nowait(parser)
 
@@ -53,18 +61,18 @@ class _Parser:
         self._memory = memory
         self._process: ProcessPoolExecutor | None = None
 
-    async def analyze(self, text: str) -> list[Statement]:
+    async def run(self, work: Callable[[], T]) -> T:
         if self._process:
             # A used process may have been killed while idle, or be exhausted by text whose client has left.
             # So only a failure in a new process is this statement's own.
             with contextlib.suppress(TooLarge):
-                return await self._ask(self._process, text)
+                return await self._ask(self._process, work)
         self._process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _confine, (self._memory,))
-        return await self._ask(self._process, text)
+        return await self._ask(self._process, work)
 
-    async def _ask(self, process: ProcessPoolExecutor, text: str) -> list[Statement]:
+    async def _ask(self, process: ProcessPoolExecutor, work: Callable[[], T]) -> T:
         try:
-            return await asyncio.get_running_loop().run_in_executor(process, analyze, text)
+            return await asyncio.get_running_loop().run_in_executor(process, work)
         except (BrokenProcessPool, MemoryError, TooLarge):
             self.close()
             raise TooLarge from None
