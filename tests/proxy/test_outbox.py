@@ -7,7 +7,8 @@ import time
 import psycopg
 import pytest
 
-from pginterlock.wire.frontend import STATEMENT, Bind, Describe, Execute, Parse, Query, Sync
+from pginterlock.wire import backend
+from pginterlock.wire.frontend import STATEMENT, Bind, Describe, Execute, Flush, Parse, Query, Sync
 from tests.server.support import cancel
 from tests.support.conversation import Conversation, comparable, errors, statement
 from tests.support.database import eventually
@@ -108,6 +109,18 @@ def test_replies_are_those_of_a_direct_connection(wrapping, cluster, shop, steps
 
     assert answers(wrapping.port) == answers(cluster.port)
     assert (shop.value(PAID), wrapping.get("record/entries", agent=shop.name, kind="commit")) == (0, [])
+
+
+def test_a_batch_that_follows_a_failure_with_no_sync_is_skipped(wrapping, shop):
+    with Conversation(wrapping.port, shop) as client:
+        ask(client, Parse(b"pay", PAY.format(1).encode()))
+        for _ in range(3):
+            client.query("BEGIN")
+            client.send(*statement("SELECT 1 / 0"), Flush())
+            client.until(backend.ErrorResponse)
+            assert ask(client, Bind(b"", b"pay"), Execute(b"")) == [backend.ReadyForQuery(b"E")]
+            client.query("COMMIT")
+    assert shop.value(PAID) == 0
 
 
 def test_types_that_were_described_reach_the_record(wrapping, shop):

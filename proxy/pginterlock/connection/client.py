@@ -14,9 +14,10 @@ from pginterlock.wire.framing import HEADER, LARGEST
 QUEUED_BYTES = 1024 * 1024  # of messages waiting their turn; past this, the socket is not read
 _CORKED_BYTES = 16 * 1024
 
-# Stand-ins in the inbox for what cannot be a message. Neither is a kind that a client may send.
+# Stand-ins in the inbox for what is not one message. None is a kind that a client may send.
 TOO_LARGE = 0xFF  # followed by the kind of the message that was dropped
 MALFORMED = 0xFE  # followed by the reason; nothing comes after it
+WHOLE_BATCH = 0xFD  # followed by a Bind, perhaps a Describe, an Execute and a Sync, all of the unnamed portal
 
 _MAY_BE_LARGE = frozenset((kinds.QUERY, kinds.PARSE, kinds.BIND, kinds.FUNCTION_CALL, kinds.COPY_DATA))
 _SMALL = frozenset(
@@ -42,7 +43,7 @@ class Forwarder(Protocol):
     """Deals with what input it can in the socket's callback, while the connection's coroutine waits for more."""
 
     def whole(self, data: bytes) -> bool | None:
-        """Is offered a read before it is split. True: all of it is taken. False: `forward` would take none of it."""
+        """Is offered a read before it is split. True: all of it is taken. False: it is one request, which must wait."""
 
     def forward(self) -> None:
         """Takes from the inbox."""
@@ -98,10 +99,8 @@ class Client(asyncio.Protocol, Output):
             if taken := forwarder.whole(data):
                 return
             if taken is False:
-                forwarder = None
-                if data[0] == kinds.QUERY:  # it has been found to be one whole message
-                    inbox.append(data)
-                    size = 0
+                inbox.append(data if data[0] == kinds.QUERY else b"%c%b" % (WHOLE_BATCH, data))
+                forwarder, size = None, 0
         at = 0
         while at < size:
             if at + 5 > size:

@@ -5,7 +5,7 @@ A request here is a Query, or a batch up to its Sync: what a direct connection w
 
 from collections.abc import Awaitable, Callable
 
-from pginterlock.connection.client import MALFORMED, TOO_LARGE, ClientGone
+from pginterlock.connection.client import MALFORMED, TOO_LARGE, WHOLE_BATCH, ClientGone
 from pginterlock.connection.extended import Extended
 from pginterlock.connection.simple import Simple
 from pginterlock.connection.statements import Statements
@@ -23,6 +23,7 @@ from pginterlock.wire.kinds import COPY_DATA, FAILED, FLUSH, FUNCTION_CALL, IDLE
 
 _READY = {status: backend.ReadyForQuery(bytes([status])).encode() for status in (IDLE, kinds.IN_BLOCK, FAILED)}
 _ODD = frozenset((MALFORMED, kinds.TERMINATE, COPY_DATA, kinds.COPY_DONE, kinds.COPY_FAIL))
+_SYNCS = (SYNC, WHOLE_BATCH)
 _QUERIES = (QUERY, FUNCTION_CALL)
 _ERRORS = (CallFailed, StatementFailed, Refusal, BackendError, SqlError)
 _PARTLY_COMMITTED = (
@@ -53,6 +54,7 @@ class Dispatch:
             kinds.CLOSE: extended.close,
             FLUSH: extended.flush,
             SYNC: extended.sync,
+            WHOLE_BATCH: extended.whole_batch,
             TOO_LARGE: self._too_large,
         }
         self._skipping = False  # after an error in a batch, everything up to its Sync is ignored
@@ -67,8 +69,10 @@ class Dispatch:
             await backend.drain()
             self._client.send(b"")  # the next statement may wait long
         if (self._skipping or backend.skipping) and kind != SYNC:
-            self._skipping, self.at_rest = True, False
-            return
+            if kind != WHOLE_BATCH:
+                self._skipping, self.at_rest = True, False
+                return
+            kind, message = SYNC, SYNC_MESSAGE
         if replies.last and kind != SYNC:
             replies.release_tag()
         self.busy, last, begun_before = True, None, session.transaction
@@ -88,12 +92,18 @@ class Dispatch:
         except _ERRORS as error:
             await self._fail(error, begun_before if is_query else session.transaction)
             self._skipping, last = not is_query, None
-        if not is_query and kind != SYNC:
+        if not is_query and kind not in _SYNCS:
             self.busy, self.at_rest = False, kind == FLUSH and not self._skipping and session.commits == self._commits
             return
 
         if session.unfinished:
-            await self._finish(last, is_query)
+            try:
+                await session.finish(last)
+            except _ERRORS as error:
+                if not is_query and isinstance(error, BackendError):
+                    replies.release_tag()  # in a batch, Postgres completes the statement before its commit fails
+                await self._fail(error, session.transaction)
+            replies.release_tag()
         if self._portals and backend.status == IDLE:
             self._portals.clear()
         if backend.settings.untold:
@@ -116,15 +126,6 @@ class Dispatch:
             await self._extended.send_kept()
             what = f"the message is over the limit of {self._limits.statement_bytes:,} bytes"
             raise refusal.over_limit(what, "limits.statement_bytes", "Send the data with COPY, or in smaller parts.")
-
-    async def _finish(self, last: Call | None, is_query: bool) -> None:
-        try:
-            await self._session.finish(last)
-        except _ERRORS as error:
-            if not is_query and isinstance(error, BackendError):
-                self._replies.release_tag()  # in a batch, Postgres completes the statement before its commit fails
-            await self._fail(error, self._session.transaction)
-        self._replies.release_tag()
 
     async def _fail(self, error: Exception, begun_before: Transaction | None) -> None:
         """`begun_before` is the transaction that was open when this Query came; in a batch, any that is open."""

@@ -19,10 +19,13 @@ from pginterlock.radius.backend import BackendError, Bound
 from pginterlock.sql.facts import Effect, SqlError, Statement
 from pginterlock.upstream.own_queries import RESERVED
 from pginterlock.upstream.payload import Message, Payload, RepeatedPayload, StatementFailed
+from pginterlock.wire import peek
 from pginterlock.wire.framing import HEADER
 from pginterlock.wire.frontend import STATEMENT, Close, Describe, Execute, Parse, bind_fields, read
 from pginterlock.wire.kinds import BIND, FAILED, FLUSH, SYNC
 from pginterlock.wire.peek import NAME_BYTES
+
+_EXECUTE = Execute(b"").encode()
 
 
 class Extended:
@@ -150,7 +153,15 @@ class Extended:
         self.kept.append((message, lambda: names.pop(name, None)))
         await self.send_kept()
 
-    async def execute(self, message: bytes) -> None:
+    async def whole_batch(self, stand_in: bytes) -> None:
+        """What drivers send for each run of a prepared statement, in one step. Its Sync is left to the caller."""
+        bind, describe = peek.split_executed(stand_in[1:])
+        await self.bind(bind)
+        if describe:
+            self.kept.append((describe, None))
+        await self.execute(_EXECUTE, ends_batch=True)
+
+    async def execute(self, message: bytes, *, ends_batch: bool = False) -> None:
         execute = read(message)
         assert isinstance(execute, Execute)
         statements, bound = self._statements, self._bound
@@ -177,11 +188,11 @@ class Extended:
         if not bound:
             await self._refuse_if_changed(portal)
         plan = portal.plan
-        only = self._session.transaction is not None or await self._is_alone_in_batch(plan)
+        only = ends_batch or self._session.transaction is not None or await self._is_alone_in_batch(plan)
         relay = statements.replies.relay(plan)
         payload = Payload.extended(messages, relay, shares_packet)
         call = Call(plan, portal.text, portal.bound, payload, only)
-        if repeatable and shares_packet and len(self._inbox) > len(messages):
+        if repeatable and shares_packet and not ends_batch and len(self._inbox) > len(messages):
             call = self._with_repeats(call, [message for message, _ in messages])
         try:
             await statements.execute(call, relay, portal)

@@ -46,8 +46,10 @@ class KnownReads:
             return None
         if (prepared := self._known(name)) is None or not self._is_open():
             return False
-        if b"" in self._portals:
-            return None
+        if portal := self._portals.get(b""):
+            if not (portal.started and portal.plan.may_wait):
+                return None  # it must be remembered until the Bind has succeeded
+            del self._portals[b""]
         self._naming = False
         self._backend.send(data, _SKIMMED_BATCH, synced=True)
         self._count()

@@ -56,7 +56,7 @@ class Simple:
         statements.prepared.pop(b"", None)  # even if it does not parse
         if len(query.text) <= KEY_SIZE and (script := self._recall_script(query.text)):
             for plan, text, offset in script:
-                message, last = frontend.Query(text.encode()).encode(), offset == script[-1][2]
+                message, last = frontend.query_message(text.encode()), offset == script[-1][2]
                 call = await self._execute(plan, text, message, one=True, offset=offset, last=last)
             return call
         parsed, limit = await statements.parse(query.text) or [EMPTY], statements.limits.statements_per_query
@@ -93,7 +93,7 @@ class Simple:
         script, at = [], 0
         for number, piece in enumerate(pieces, 1):
             text = piece.strip()
-            if len(plans := session.text.plans.recall(text)) != 1 or plans[0].facts == EMPTY.facts:
+            if len(plans := session.text.plans.recall(text)) != 1 or plans[0].facts.kind == EMPTY.facts.kind:
                 return None
             action = plans[0].control and plans[0].control.action
             if action and (action, number) not in (("begin", 1), ("commit", len(pieces))):

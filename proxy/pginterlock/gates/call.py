@@ -78,14 +78,14 @@ class Call:
         count = min(len(self.bound.values), SHOWN_VALUES)
         return text, [MASK if index + 1 in secret else _shown(self.bound, index) for index in range(count)]
 
-    def masked_text(self) -> tuple[str, Collection[int] | None]:
-        """With the numbers of the parameters that are secret; None if any may be."""
+    def masked_text(self, longest: int = LARGE_TEXT) -> tuple[str, Collection[int] | None]:
+        """With the numbers of the parameters that are secret; None if any may be. Longer text is not parsed."""
         text, plan = self.text.strip(), self.plan
         if not plan.near_secrets and plan.facts.effect is Effect.WRITE:
             if len(text) > LARGE_TEXT:
                 text = f"{text[:LARGE_TEXT]} /* cut here: {len(text):,} characters in all */"
             return text, ()
-        if len(text) <= LARGE_TEXT:
+        if len(text) <= longest:
             with suppress(SqlError):
                 return redact(text, plan.hidden)
         return f"/* a {plan.facts.kind.upper()} of {len(text):,} characters, too large to mask */", None

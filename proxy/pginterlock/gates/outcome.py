@@ -23,7 +23,7 @@ from pginterlock.holds.retry_store import Filter
 from pginterlock.holds.ticket import Ticket
 from pginterlock.policy.verdict import Verdict
 from pginterlock.sql.facts import Effect
-from pginterlock.sql.off_loop import off_loop
+from pginterlock.sql.off_loop import INLINE_CHARACTERS, off_loop
 from pginterlock.store.store import StoreError
 
 log = logging.getLogger(__name__)
@@ -96,8 +96,8 @@ class Outcome:
         return loosened
 
     def wrote(self, call: Call, rows: int, failed: bool = False) -> None:
-        sql = call.masked_text()[0]
         for table, columns in call.plan.filters:
+            sql = "" if columns is None else call.masked_text(INLINE_CHARACTERS)[0]
             self._retry_guard.wrote(self._agent, self._database, Filter(table, columns, rows, sql), failed=failed)
 
     async def failed(self, call: Call, sqlstate: str, message: str) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from pginterlock.upstream.backend import Backend, Output, Request
 from pginterlock.wire import backend, frontend, kinds, peek
-from pginterlock.wire.frontend import PORTAL, STATEMENT, Bind, Close, CopyFail, Describe, Execute, Parse, Query
+from pginterlock.wire.frontend import PORTAL, STATEMENT, Bind, Close, CopyFail, Describe, Execute
 from pginterlock.wire.kinds import COMMAND_COMPLETE, ERROR, READY
 
 # A message with its header, and what to call once the backend has accepted it.
@@ -94,15 +94,16 @@ class Payload:
 
     @staticmethod
     def query(text: bytes, result: Result, shares_packet: bool = False) -> "Payload":
-        return Payload(Query(text).encode(), result, shares_packet)
+        return Payload(frontend.query_message(text), result, shares_packet)
 
     @staticmethod
     def extended(messages: Sequence[Message], result: Result, shares_packet: bool = False) -> "Payload":
         payload = Payload(b"", result, shares_packet)
+        data = sent = b""
         for message, _ in messages:
-            payload.data += message
-            payload.kinds += message[:1]
-        payload.simple, payload._messages = False, messages
+            data += message
+            sent += message[:1]
+        payload.data, payload.kinds, payload.simple, payload._messages = data, sent, False, messages
         return payload
 
     def without_execute(self) -> "Payload | None":
@@ -110,9 +111,9 @@ class Payload:
 
     def make_extended(self) -> None:
         """A Query ends with its own ReadyForQuery, and Postgres would go on to the next part even if it failed."""
-        text = peek.query_text(self.data)
-        assert text is not None and self.shares_packet
-        self.data, self.kinds, self.simple = Parse(b"", text).encode() + _AS_QUERY_DATA, _AS_QUERY_KINDS, False
+        assert self.shares_packet
+        self.data = frontend.unnamed_parse_message(self.data) + _AS_QUERY_DATA
+        self.kinds, self.simple = _AS_QUERY_KINDS, False
         self.result.hide_acknowledgements()
 
     def requests(self) -> list[Request]:

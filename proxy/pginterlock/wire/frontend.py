@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from pginterlock.wire import framing
-from pginterlock.wire.framing import ProtocolError, Reader, array, frame, string
+from pginterlock.wire.framing import HEADER, ProtocolError, Reader, array, frame, string
 
 STATEMENT = b"S"
 PORTAL = b"P"
@@ -18,7 +18,16 @@ class Query:
     text: bytes
 
     def encode(self) -> bytes:
-        return frame(b"Q", string(self.text))
+        return query_message(self.text)
+
+
+def query_message(text: bytes) -> bytes:
+    return frame(b"Q", string(text))
+
+
+def unnamed_parse_message(query: bytes) -> bytes:
+    """The Parse, with no name and no types, of an encoded Query's text."""
+    return frame(b"P", b"\0%b\0\0" % query[HEADER.size :])
 
 
 @dataclass(frozen=True, slots=True)

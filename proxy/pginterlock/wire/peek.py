@@ -42,6 +42,12 @@ def executed_statement(data: bytes) -> bytes | None:
     return bound_statement(data[: length + 1]) if kind == BIND and data[length + 1 :] in _AFTER_BIND else None
 
 
+def split_executed(data: bytes) -> tuple[bytes, bytes]:
+    """The Bind, and the Describe if there is one, of data that has an `executed_statement`."""
+    end = _unpack(data)[1] + 1
+    return data[:end], data[end : -len(_RUN)]
+
+
 def executes_unnamed(execute: bytes) -> bool:
     return len(execute) == 10 and not execute[5]
 
