@@ -2,6 +2,7 @@
 
 import asyncio
 import multiprocessing
+from functools import partial
 
 import psutil
 import pytest
@@ -10,6 +11,7 @@ from pginterlock.sql import parser
 from pginterlock.sql.facts import SqlError
 from pginterlock.sql.parser_memory import MIB, Allowance, allowance, available_memory
 from pginterlock.sql.parser_pool import Parsers
+from pginterlock.sql.statements import analyze
 
 GIB = 1024 * MIB
 SMALL = Allowance(2, allowance(0, 1).memory)
@@ -21,7 +23,7 @@ def insert(rows):
 
 async def outcome(pool, text):
     try:
-        (statement,) = await pool.analyze(text)
+        (statement,) = await pool.run(partial(analyze, text))
     except SqlError as error:
         assert "too many values" in error.message and "COPY" in error.message
         return error.sqlstate
@@ -43,7 +45,7 @@ async def test_only_the_statements_that_exhaust_a_parser_fail(pool, capfd):
 
 
 async def test_a_statement_does_not_fail_for_one_whose_client_has_left(pool):
-    abandoned = asyncio.create_task(pool.analyze(insert(80_000)))
+    abandoned = asyncio.create_task(pool.run(partial(analyze, insert(80_000))))
     await asyncio.sleep(0)
     abandoned.cancel()
     await asyncio.wait([abandoned])
@@ -65,7 +67,7 @@ async def test_one_long_value_needs_no_more_memory_than_its_tree(pool):
 
 async def test_deep_nesting_is_still_called_that(pool):
     with pytest.raises(SqlError, match="nested too deeply"):
-        await pool.analyze("SELECT 1" + "+1" * 600)
+        await pool.run(partial(analyze, "SELECT 1" + "+1" * 600))
 
 
 def test_a_tree_that_outgrows_the_parsers_own_buffer_has_too_many_values(monkeypatch):

@@ -142,7 +142,7 @@ def _write(script: Script) -> None:
 def _apply(script: Script, dsn: str, confirmed: bool) -> None:
     import psycopg
 
-    from pginterlock.record.source import parse_dsn
+    from pginterlock.conninfo import parse_dsn
 
     def notice(found: psycopg.errors.Diagnostic) -> None:
         if found.severity_nonlocalized == "WARNING" or script.steps >= PROGRESS_ROWS:
@@ -150,7 +150,8 @@ def _apply(script: Script, dsn: str, confirmed: bool) -> None:
 
     progress, piece = _Progress("sent", script.steps), ""
     try:
-        options: dict[str, Any] = {"application_name": "interlock-undo", **parse_dsn(dsn), "client_encoding": "UTF8"}
+        given = parse_dsn(dsn, "--dsn is not a Postgres DSN, such as postgresql://user@host/database")
+        options: dict[str, Any] = {"application_name": "interlock-undo", **given, "client_encoding": "UTF8"}
         connection = psycopg.connect(**options, autocommit=True, prepare_threshold=None)
     except (ValueError, psycopg.Error) as error:
         fail(one_line(f"--dsn: {error}".partition("\n")[0]))

@@ -7,13 +7,14 @@ from pginterlock.connection import rewrite
 from pginterlock.connection.prepared import Portal, Prepared, check_room
 from pginterlock.connection.replies import Replies, ReplyRelay
 from pginterlock.gates.call import Call, CallFailed
-from pginterlock.gates.plan import LARGE_TEXT, Plan, bare
+from pginterlock.gates.plan import Plan, bare
 from pginterlock.gates.refusal import Refusal
 from pginterlock.gates.services import Services
 from pginterlock.gates.session import GuardedSession
 from pginterlock.gates.text import HOLDS_SETTING
 from pginterlock.radius.backend import BackendError, ProbeError
 from pginterlock.sql.facts import Effect, Facts, SqlError, Statement
+from pginterlock.sql.parser import LARGE_TEXT
 from pginterlock.sql.statements import inline_execute, prepared_body
 from pginterlock.upstream.backend import Backend
 from pginterlock.wire.kinds import FAILED

@@ -9,13 +9,14 @@ from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from pginterlock.bounded import Bounded
-from pginterlock.gates.plan import ENTRIES, KEY_SIZE, LARGE_TEXT, PlanCache
+from pginterlock.gates.plan import ENTRIES, KEY_SIZE, PlanCache
 from pginterlock.gates.settings import Settings
 from pginterlock.radius.backend import Row
 from pginterlock.radius.measure import Table
 from pginterlock.sql.catalog import Catalog
 from pginterlock.sql.facts import Statement
 from pginterlock.sql.off_loop import off_loop
+from pginterlock.sql.parser import LARGE_TEXT
 from pginterlock.sql.parser_pool import Parsers
 from pginterlock.sql.statements import analyze
 from pginterlock.upstream.identity import Identity

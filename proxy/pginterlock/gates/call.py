@@ -8,11 +8,12 @@ from typing import Any
 from psycopg import pq
 from psycopg.adapt import Transformer
 
-from pginterlock.gates.plan import LARGE_TEXT, Plan
+from pginterlock.gates.plan import Plan
 from pginterlock.radius.backend import NO_VALUES, Bound
 from pginterlock.radius.evidence import MASK
 from pginterlock.sql.facts import Effect, SqlError, Statement
 from pginterlock.sql.lineage import redact
+from pginterlock.sql.parser import LARGE_TEXT
 from pginterlock.upstream.payload import Payload, RepeatedPayload, Result
 
 SHOWN_VALUES = 100

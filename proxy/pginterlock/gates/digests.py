@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 from pginterlock.gates.call import Call, type_of
-from pginterlock.gates.plan import LARGE_TEXT
 from pginterlock.radius.backend import Bound
 from pginterlock.sql.facts import Effect
+from pginterlock.sql.parser import LARGE_TEXT
 from pginterlock.sql.shape import loosen
 
 Digests = tuple[bytes, bytes | None, tuple[str, ...]]  # exact, loose, and what the loose one leaves free

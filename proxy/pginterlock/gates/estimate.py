@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pginterlock.gates.call import Call
 from pginterlock.gates.ceilings import beyond
 from pginterlock.gates.decision import Decision
-from pginterlock.gates.plan import LARGE_TEXT, Plan
+from pginterlock.gates.plan import Plan
 from pginterlock.gates.services import Rulebook
 from pginterlock.gates.settings import Principal
 from pginterlock.holds.retry_store import Filter
@@ -19,6 +19,7 @@ from pginterlock.radius.estimate import Estimate, explain
 from pginterlock.radius.evidence import RowCount
 from pginterlock.radius.measure import OPERATIONS, changes_in
 from pginterlock.sql.facts import Effect
+from pginterlock.sql.parser import LARGE_TEXT
 
 # In the planner's units: more than an index probe, and little enough to be worth doing twice.
 SCAN_COST = (30, 50_000)

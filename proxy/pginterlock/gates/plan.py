@@ -12,8 +12,6 @@ from pginterlock.sql.catalog import Catalog
 from pginterlock.sql.facts import Control, Facts, Statement
 from pginterlock.sql.shape import DIGIT_MASK, mask_decides, text_key
 
-# Above this many characters, text is parsed once, in another process, and nothing that would parse it again is done.
-LARGE_TEXT = 64 * 1024
 KEY_SIZE = 8192  # longer text is not remembered
 ENTRIES = 4096  # in each cache
 NEVER = -1  # the generation of a plan that must not be used again

@@ -8,7 +8,7 @@ from functools import partial
 from pginterlock.gates.call import Call
 from pginterlock.gates.decision import Decision
 from pginterlock.gates.digests import Digests, exact_digest, loose_digest
-from pginterlock.gates.plan import LARGE_TEXT, Plan
+from pginterlock.gates.plan import Plan
 from pginterlock.gates.services import Rulebook
 from pginterlock.gates.transaction import Transaction
 from pginterlock.gates.transcript import script
@@ -17,6 +17,7 @@ from pginterlock.radius.backend import ProbeError, Queries
 from pginterlock.radius.describe import gather, with_totals
 from pginterlock.radius.evidence import Evidence, RowCount, Step
 from pginterlock.sql.off_loop import off_loop
+from pginterlock.sql.parser import LARGE_TEXT
 from pginterlock.sql.shape import purpose
 
 

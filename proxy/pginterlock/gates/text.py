@@ -7,7 +7,7 @@ from dataclasses import replace
 from pginterlock.gates.caches import Scope, ScopeCache
 from pginterlock.gates.decision import PASSED, Decision
 from pginterlock.gates.needs import Needs, called, escapes_read_only, is_opaque, needs_of
-from pginterlock.gates.plan import KEY_SIZE, LARGE_TEXT, NEVER, Plan, PlanCache
+from pginterlock.gates.plan import KEY_SIZE, NEVER, Plan, PlanCache
 from pginterlock.gates.refusal import Refusal
 from pginterlock.gates.services import Rulebook
 from pginterlock.gates.settings import Principal
@@ -27,6 +27,7 @@ from pginterlock.radius.schema import new_tables
 from pginterlock.sql.catalog import Catalog, Relation
 from pginterlock.sql.facts import Alteration, Effect, Facts, Name, Statement, Write
 from pginterlock.sql.off_loop import off_loop
+from pginterlock.sql.parser import LARGE_TEXT
 
 HOLDS_SETTING = "interlock.holds"
 _OWN_ANSWERS = ("transaction_read_only", "default_transaction_read_only", HOLDS_SETTING)  # to SHOW

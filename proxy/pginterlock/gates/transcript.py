@@ -8,9 +8,10 @@ from functools import lru_cache
 
 from pginterlock.gates.call import Call
 from pginterlock.gates.digests import Digests, digest, exact_digest, loose_digest
-from pginterlock.gates.plan import KEY_SIZE, LARGE_TEXT
+from pginterlock.gates.plan import KEY_SIZE
 from pginterlock.radius.evidence import Step
 from pginterlock.sql.facts import Facts, SqlError
+from pginterlock.sql.parser import LARGE_TEXT
 from pginterlock.sql.shape import shape
 from pginterlock.sql.statements import analyze
 

@@ -2,6 +2,8 @@
 
 import re
 
+from pginterlock.printable import printable
+
 # Control characters, those that reorder text on screen, and bytes that are not UTF-8 (from a SQL_ASCII database).
 _UNSAFE = "\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\udc80-\udcff"
 _HIDDEN = re.compile(f"[{_UNSAFE}]")
@@ -44,4 +46,4 @@ def identifier(name: str) -> str:
 
 def one_line(words: str) -> str:
     """For a `--` comment or a terminal: nothing in it can end the line or move the cursor."""
-    return _HIDDEN.sub(lambda found: ascii(found[0])[1:-1], words)
+    return printable(words, keep="")

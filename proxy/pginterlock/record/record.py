@@ -33,9 +33,10 @@ class Record:
         self._dsn = dsn or settings.dsn
         self.marking = self._dsn is not None
         if self._dsn:
-            from pginterlock.record.source import parse_dsn
+            from pginterlock.conninfo import parse_dsn
+            from pginterlock.record.source import BAD_DSN
 
-            parse_dsn(self._dsn)
+            parse_dsn(self._dsn, BAD_DSN)
         elif settings.required:
             raise ValueError("record.required needs record.dsn: without a recorder, no write could ever run")
         kept = keys.load(settings, store.folder)

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import psycopg
-from psycopg.conninfo import conninfo_to_dict
+
+from pginterlock.conninfo import parse_dsn
 
 PUBLICATION = "interlock"
+BAD_DSN = "the record's DSN is not a Postgres DSN, such as postgresql://user@host/database"
 
 _SLOT = """
 SELECT (SELECT system_identifier FROM pg_control_system()) || '/' || d.oid, current_setting('server_encoding'),
@@ -58,17 +60,9 @@ class Slot:
     confirmed: int
 
 
-def parse_dsn(dsn: str) -> dict[str, Any]:
-    try:
-        return conninfo_to_dict(dsn)
-    except (psycopg.ProgrammingError, UnicodeError):
-        # libpq's own message quotes the text, password and all.
-        raise ValueError("the record's DSN is not a Postgres DSN, such as postgresql://user@host/database") from None
-
-
 def connect(dsn: str) -> Connection:
     defaults = {"application_name": "interlock-record", "connect_timeout": 10, "tcp_user_timeout": 30_000}
-    options: dict[str, Any] = {**defaults, **parse_dsn(dsn), "client_encoding": "UTF8"}
+    options: dict[str, Any] = {**defaults, **parse_dsn(dsn, BAD_DSN), "client_encoding": "UTF8"}
     connection = psycopg.connect(**options, autocommit=True)
     # The database's owner may be an agent, who can give it a search_path that leads to functions of their own.
     connection.execute("SET search_path = pg_catalog, pg_temp; SET jit = off")

@@ -23,7 +23,8 @@ _TOO_LARGE = (
     "Send the data with COPY, or in smaller statements."
 )
 _NO_MEMORY = ("out of memory", "string buffer exceeds", "invalid memory alloc request")
-_SHORT_TEXT = 65_536  # the longest that the proxy reads on its event loop
+# Above this many characters, text is parsed once, in another process, and nothing that would parse it again is done.
+LARGE_TEXT = 64 * 1024
 _MAX_REPEATED_IN_SHORT = 100_000
 _MAX_REPEATED = 1_000_000
 _MAX_COLUMNS = 1664  # in a row of Postgres's
@@ -211,6 +212,6 @@ def _limit_repetition(text: str) -> None:
 
 
 def _require_few_repeats(tokens: int, characters: int, columns: int = 0) -> None:
-    if columns > _MAX_COLUMNS or tokens > (_MAX_REPEATED if characters > _SHORT_TEXT else _MAX_REPEATED_IN_SHORT):
+    if columns > _MAX_COLUMNS or tokens > (_MAX_REPEATED if characters > LARGE_TEXT else _MAX_REPEATED_IN_SHORT):
         message = "SET (columns) = ... is too large or too deeply nested. Assign the columns one by one."
         raise SqlError(message, sqlstate="54001")

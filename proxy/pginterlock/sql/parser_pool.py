@@ -9,13 +9,10 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from functools import partial
 from typing import TypeVar
 
-from pginterlock.sql.facts import Statement
 from pginterlock.sql.parser import TooLarge
 from pginterlock.sql.parser_memory import Allowance, allowance, available_memory
-from pginterlock.sql.statements import analyze
 
 T = TypeVar("T")
 
@@ -38,9 +35,6 @@ class Parsers:
         self._idle: asyncio.LifoQueue[_Parser] = asyncio.LifoQueue()
         for parser in self._all:
             self._idle.put_nowait(parser)
-
-    async def analyze(self, text: str) -> list[Statement]:
-        return await self.run(partial(analyze, text))
 
     async def run(self, work: Callable[[], T]) -> T:
         parser = await self._idle.get()
