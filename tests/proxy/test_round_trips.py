@@ -7,6 +7,7 @@ import asyncpg
 import psycopg
 import pytest
 
+from tests.record.recorded import Recorded
 from tests.support.conversation import errors
 from tests.support.lockstep import STYLES, Lockstep
 from tests.support.network import Requests, network
@@ -74,6 +75,18 @@ def test_a_whole_transaction_in_one_call(counted, db):
         script = f"BEGIN; {ADD}; {ADD}; INSERT INTO loaded VALUES ({{}}, 'a'); COMMIT"
         assert once_warm(requests, lambda: agent.execute(script.format(*itertools.islice(ids, 3)))) == 1
     assert db.run("SELECT sum(amount), (SELECT count(*) FROM loaded) FROM items") == [(6, 3)]
+
+
+def test_the_recorder_adds_one(cluster, tmp_path):
+    requests, ids = Requests(), itertools.count(1)
+    with (
+        network(cluster.port, sent=requests) as upstream,
+        Recorded(cluster, tmp_path, upstream=upstream, transactions="wrap", catalog_ttl=600) as recorded,
+        recorded.proxy.connect(recorded.db) as agent,
+    ):
+        recorded.db.run(SCHEMA)
+        assert once_warm(requests, lambda: agent.execute(ADD.format(next(ids)))) == 2
+        assert recorded.db.value("SELECT sum(amount) FROM items") == 3
 
 
 def with_psycopg(dsn):
