@@ -149,3 +149,14 @@ def test_a_very_long_pipeline_is_answered(proxy, db):
         reads = [Bind(b"", b"s"), Execute(b"")] * 20_000
         with meanwhile(agent.send, Parse(b"s", b"SELECT 1"), *reads, *statement("COMMIT"), Sync()):
             assert agent.until().count(backend.CommandComplete(b"SELECT 1")) == 20_000
+
+
+@pytest.mark.parametrize(("columns", "statements"), [(40, 45), (170, 1)])
+def test_upserts_that_assign_many_columns_at_once_are_not_too_large(proxy, db, columns, statements):
+    names = [f"c{number}" for number in range(columns)]
+    db.run(f"CREATE TABLE wide (id int PRIMARY KEY, {' int, '.join(names)} int)")
+    assign = f"SET ({', '.join(names)}) = (EXCLUDED.{', EXCLUDED.'.join(names)})"
+    upserts = [f"INSERT INTO wide (id) VALUES ({n}) ON CONFLICT (id) DO UPDATE {assign}" for n in range(statements)]
+    with proxy.connect(db) as agent:
+        agent.execute(f"BEGIN; {'; '.join(upserts)}; COMMIT")
+    assert db.value("SELECT count(*) FROM wide") == statements

@@ -8,7 +8,7 @@ import psycopg
 import pytest
 
 from pginterlock.wire import backend
-from pginterlock.wire.frontend import STATEMENT, Bind, Describe, Execute, Flush, Parse, Query, Sync
+from pginterlock.wire.frontend import STATEMENT, Bind, CopyData, CopyDone, Describe, Execute, Flush, Parse, Query, Sync
 from tests.server.support import cancel
 from tests.support.conversation import Conversation, comparable, errors, statement
 from tests.support.database import eventually
@@ -57,6 +57,25 @@ def test_a_trigger_cannot_change_how_the_next_statement_is_read(wrapping, shop):
             ask(client, *statement(FLIP), Parse(b"", rb"SELECT 'a\tb'"))
             assert ask(client, Bind(b"", b""), Execute(b""))[1].values == (rb"a\tb",)
     assert shop.value("SELECT count(*) FROM orders") == 2000
+
+
+def test_a_row_cannot_change_how_the_next_rows_parse_is_read(wrapping, shop):
+    shop.run(CHANGES_HOW_STRINGS_ARE_READ)
+    row = statement(r"UPDATE switch SET id = 1 WHERE id = $1 RETURNING 'a\tb'", 1)
+    with Conversation(wrapping.port, shop) as client:
+        replies = ask(client, *row * 5)
+    assert [reply.values for reply in replies if isinstance(reply, backend.DataRow)] == [(rb"a\tb",)] * 5
+
+
+def test_a_prepared_copy_is_answered_once(wrapping, shop):
+    with Conversation(wrapping.port, shop) as client:
+        ask(client, Parse(b"copy", b"COPY customers (id) FROM STDIN"))
+        for number in (b"100", b"101"):
+            client.send(Bind(b"", b"copy"), Execute(b""), Sync())
+            client.until(backend.CopyInResponse)
+            assert ask(client, CopyData(number + b"\n"), CopyDone())[0].tag == b"COPY 1"
+            assert client.query("SELECT 1")[1].values == (b"1",)
+    assert shop.value("SELECT count(*) FROM customers WHERE id >= 100") == 2
 
 
 NARROW = "UPDATE orders SET note = 'narrow' WHERE id = 600 AND customer = 14"

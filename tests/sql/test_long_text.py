@@ -63,8 +63,10 @@ def test_sqlglot_gets_a_bounded_number_of_operations_from_one_text(monkeypatch):
     monkeypatch.setattr(folding, "_fold", lambda *given: folded.append(given) or fold(*given))
     repeated = analyze(listed("DELETE FROM t WHERE 1 = 0 OR 3 - 5 < 2 * 2", 400, ";"))
     assert all(one.facts.writes[0].always_true for one in repeated) and len(folded) == 4
-    different = analyze(listed("DELETE FROM t WHERE # > -1", 400, ";"))
-    assert sum(one.facts.writes[0].always_true for one in different) == folding.MAX_FOLDS == len(folded) - 4
+    monkeypatch.setattr(folding, "MAX_FOLDS", 300)
+    assert all(one.facts.writes[0].always_true for one in analyze(listed("DELETE FROM t WHERE # > -1", 300, ";")))
+    with pytest.raises(SqlError, match="operations on constants"):
+        analyze(listed("DELETE FROM t WHERE # > -1", 301, ";"))
 
 
 @pytest.mark.parametrize(
@@ -74,8 +76,8 @@ def test_sqlglot_gets_a_bounded_number_of_operations_from_one_text(monkeypatch):
         (f"SELECT {listed('f#()', 5001)}", "5,001 functions"),
         (f"TRUNCATE {listed('t', 5001)}", "5,001 writes"),
         (f"ALTER TABLE t {listed('DROP c#', 5001)}", "5,001 changes"),
-        (row_assignment(230), "one by one"),
-        (f"SELECT '{'x' * 70_000}'; {row_assignment(230)}", "one by one"),
+        (row_assignment(400), "one by one"),
+        (f"SELECT '{'x' * 70_000}'; {row_assignment(400)}", "one by one"),
         (f"SELECT 1 {'+' * 4000} 1", "Put spaces"),
         (f"SELECT 1 {'/**/' * 4000}", "Put spaces"),
     ],

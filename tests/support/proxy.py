@@ -47,7 +47,10 @@ class Proxy:
         self.flags = flags
         self.env = {"INTERLOCK_TOKEN": TOKEN, **({"PYTHONPATH": str(tree / "proxy")} if tree else {})}
         self.process = None
-        self.api = httpx.Client(base_url=self.url, headers={"Authorization": f"Bearer {TOKEN}"}, timeout=30)
+        idle = httpx.Limits(keepalive_expiry=2)  # less than the server's, or it may close one just as it is used
+        self.api = httpx.Client(
+            base_url=self.url, headers={"Authorization": f"Bearer {TOKEN}"}, timeout=30, limits=idle
+        )
 
     def start(self):
         self.config_file.write_text(yaml.safe_dump(self.config))

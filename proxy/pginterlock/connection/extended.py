@@ -19,6 +19,7 @@ from pginterlock.radius.backend import BackendError, Bound
 from pginterlock.sql.facts import Effect, SqlError, Statement
 from pginterlock.upstream.own_queries import RESERVED
 from pginterlock.upstream.payload import Message, Payload, RepeatedPayload, StatementFailed
+from pginterlock.upstream.settings import depends_on_settings
 from pginterlock.wire import peek
 from pginterlock.wire.framing import HEADER
 from pginterlock.wire.frontend import STATEMENT, Close, Describe, Execute, Parse, bind_fields, read
@@ -177,7 +178,8 @@ class Extended:
         messages = [*self.kept, (message, None)]
         if self._unsent and not self._session.waiting:
             self._unsent.clear()
-        repeatable = not (self._parsed and self._parsed[0])  # a name can be prepared only once
+        # A name can be prepared only once, and a row's trigger could change how the next row's Parse is read.
+        repeatable = not (self._parsed and (self._parsed[0] or depends_on_settings(self._parsed[1].text.encode())))
         shares_packet = bound is not None and not (bound[0] or execute.max_rows or self._described)
         if self._parsed:
             self._unsent[self._parsed[0]] = self._parsed[1]

@@ -45,7 +45,9 @@ class KnownReads:
         if (name := peek.executed_statement(data)) is None:
             return None
         if (prepared := self._known(name)) is None or not self._is_open():
-            return False
+            plan = (prepared := self._prepared.get(name)) and prepared.plan
+            # Any other may be a COPY, during which Postgres discards the Sync.
+            return False if plan and (plan.may_wait or plan.control) else None
         if portal := self._portals.get(b""):
             if not (portal.started and portal.plan.may_wait):
                 return None  # it must be remembered until the Bind has succeeded

@@ -16,7 +16,7 @@ from pginterlock.radius.measure import Table
 from pginterlock.sql.catalog import Catalog
 from pginterlock.sql.facts import Statement
 from pginterlock.sql.off_loop import off_loop
-from pginterlock.sql.parser import LARGE_TEXT
+from pginterlock.sql.parser import LARGE_TEXT, TooSlow
 from pginterlock.sql.parser_pool import Parsers
 from pginterlock.sql.statements import analyze
 from pginterlock.upstream.identity import Identity
@@ -113,7 +113,10 @@ class Caches:
     async def statements(self, text: str) -> list[Statement]:
         if (known := self._parsed.get(text)) is not None:
             return known
-        statements = await self.read(analyze, text)
+        try:
+            statements = await self.read(partial(analyze, hurried=len(text) <= LARGE_TEXT), text)
+        except TooSlow:
+            statements = await self._parsers.run(partial(analyze, text))
         return self._parsed.put(text, statements) if self._settings.caches and len(text) <= KEY_SIZE else statements
 
     async def read(self, function: Callable[..., T], *texts: str) -> T:

@@ -146,7 +146,7 @@ class SharedBudget(Budget):
     """Charges take turns in the store, through `run`. Those that arrive together share one transaction.
 
     While an agent is far from every limit, a charge also leases a block of rows, which later ones draw on without
-    waiting. Other processes count the whole block from the start, so a lease can never let too much through.
+    waiting. Other processes count the whole block from the start. This one misses their charges until the lease ends.
     """
 
     def __init__(self, store: Store, window: float, run: Runner, margin: Margin) -> None:

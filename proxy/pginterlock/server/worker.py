@@ -139,7 +139,7 @@ class Worker:
             await self._start_admin(parts)
 
     def _budget_margin(self, total: int) -> float:
-        return self._loaded.policy.budget.margin(total)
+        return self._loaded.policy.budget.margin(total) if self._loaded.config.caches else 0
 
     async def _start_admin(self, parts: AsyncExitStack) -> None:
         shared, approvers = self._services, Approvers(self._store)

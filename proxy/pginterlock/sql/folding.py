@@ -2,10 +2,11 @@
 
 from typing import Any, NamedTuple
 
+from pginterlock.sql.facts import SqlError
 from pginterlock.sql.parser import Node
 from pginterlock.sql.tree import constant, last_word, unwrap
 
-MAX_FOLDS = 250  # each takes about 0.4 ms
+MAX_FOLDS = 5_000  # each takes about 0.4 ms
 _OPERATORS = {"=": "EQ", "<>": "NEQ", "<": "LT", "<=": "LTE", ">": "GT", ">=": "GTE"}
 _OPERATORS |= {"+": "Add", "-": "Sub", "*": "Mul", "||": "DPipe"}
 
@@ -19,7 +20,7 @@ TRUE, FALSE = Constant("1"), Constant("0")
 
 
 class Folder:
-    """For one text, however many statements it has. None means not constant, or past MAX_FOLDS different operations."""
+    """For one text, however many statements it has. None means not constant. Past MAX_FOLDS, it raises SqlError."""
 
     def __init__(self) -> None:
         self._results: dict[tuple[str, Constant, Constant], Constant | None] = {}
@@ -32,7 +33,10 @@ class Folder:
 
     def apply(self, operator: str, left: Constant, right: Constant) -> Constant | None:
         key = (operator, left, right)
-        if key not in self._results and operator in _OPERATORS and len(self._results) < MAX_FOLDS:
+        if key not in self._results and operator in _OPERATORS:
+            if len(self._results) >= MAX_FOLDS:
+                message = f"the filters have over {MAX_FOLDS:,} different operations on constants, such as 2 > 1."
+                raise SqlError(f"{message} Send fewer statements at a time, or work them out first.", sqlstate="54001")
             self._results[key] = _fold(*key)
         return self._results.get(key)
 

@@ -25,7 +25,7 @@ _TOO_LARGE = (
 _NO_MEMORY = ("out of memory", "string buffer exceeds", "invalid memory alloc request")
 # Above this many characters, text is parsed once, in another process, and nothing that would parse it again is done.
 LARGE_TEXT = 64 * 1024
-_MAX_REPEATED_IN_SHORT = 100_000
+_MAX_REPEATED_IN_SHORT = 250_000
 _MAX_REPEATED = 1_000_000
 _MAX_COLUMNS = 1664  # in a row of Postgres's
 _MAX_RESCANNED = 10_000_000
@@ -43,16 +43,21 @@ class TooLarge(SqlError):
         super().__init__(message, position, sqlstate)
 
 
+class TooSlow(Exception):
+    """The parse would keep others waiting, so it belongs in another process."""
+
+
 class Token(NamedTuple):
     start: int  # in characters
     end: int  # exclusive
     kind: str  # the grammar's name for it ("SELECT", "IDENT", "SCONST"), or the punctuation itself
 
 
-def parse(text: str) -> list[Node]:
-    """One RawStmt per statement. Locations in the tree count bytes of UTF-8."""
+def parse(text: str, *, hurried: bool = False) -> list[Node]:
+    """One RawStmt per statement. Locations in the tree count bytes of UTF-8. If `hurried`, it may raise TooSlow."""
     _require_text(text)
-    _limit_repetition(text)
+    if _limit_repetition(text) > _MAX_REPEATED_IN_SHORT and hurried:
+        raise TooSlow
     try:
         statements: list[Node] = _tree(parser.parse_sql_json(text))["stmts"]
     except parser.ParseError as error:
@@ -177,10 +182,13 @@ def _explained(message: str, index: int | None, text: str) -> SqlError:
     return SqlError(message, None if index is None else index + 1, sqlstate)
 
 
-def _limit_repetition(text: str) -> None:
-    """The tree repeats the source of `SET (a, b) = source` for each column, so nesting makes it grow exponentially."""
+def _limit_repetition(text: str) -> int:
+    """The tree repeats the source of `SET (a, b) = source` for each column, so nesting makes it grow exponentially.
+
+    Returns the number of tokens that it would repeat.
+    """
     if not (_ROW_ASSIGNMENT.search(text) and _UPDATE.search(text)):
-        return
+        return 0
     outer: list[tuple[int, int, int, bool]] = []
     base = weight = items = 1
     repeated = listed = 0
@@ -202,16 +210,19 @@ def _limit_repetition(text: str) -> None:
             weight = base
         elif kind == "=" and previous == ")" and listed:
             weight = base * listed
-            _require_few_repeats(repeated, len(text), listed)
+            _require_few_repeats(repeated, columns=listed)
         if kind == ";":  # a short statement of a long text is parsed again by itself
             _require_few_repeats(repeated - earlier, token.start - start)
             start, earlier = token.end, repeated
         previous = kind
     _require_few_repeats(repeated - earlier, len(text) - start)
-    _require_few_repeats(repeated, len(text))
+    _require_few_repeats(repeated)
+    return repeated
 
 
-def _require_few_repeats(tokens: int, characters: int, columns: int = 0) -> None:
-    if columns > _MAX_COLUMNS or tokens > (_MAX_REPEATED if characters > LARGE_TEXT else _MAX_REPEATED_IN_SHORT):
+def _require_few_repeats(tokens: int, characters: int | None = None, columns: int = 0) -> None:
+    """`characters`: the length of the one statement that they are in."""
+    short = characters is not None and characters <= LARGE_TEXT
+    if columns > _MAX_COLUMNS or tokens > (_MAX_REPEATED_IN_SHORT if short else _MAX_REPEATED):
         message = "SET (columns) = ... is too large or too deeply nested. Assign the columns one by one."
         raise SqlError(message, sqlstate="54001")

@@ -14,9 +14,9 @@ _MAX_OF_A_KIND = 5_000
 _MAX_INLINED = 1_000_000  # characters that repeating an EXECUTE's arguments may add
 
 
-def analyze(text: str) -> list[Statement]:
+def analyze(text: str, *, hurried: bool = False) -> list[Statement]:
     """Raises SqlError. Text with nothing but comments and semicolons has no statements."""
-    raws = parse(text)
+    raws = parse(text, hurried=hurried)
     data = None if text.isascii() else text.encode()
     statements, folder = [], Folder()
     done = byte = 0  # the end of the last statement, in characters and in bytes
