@@ -107,7 +107,7 @@ def main() -> None:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 8192), most))
     with rig(options.connections + 50) as bench:
-        steady = asyncio.run(soak(bench, bench.proxy()[0], options.connections, options.seconds))
+        steady = asyncio.run(soak(bench, bench.proxy(transactions="require")[0], options.connections, options.seconds))
         sys.exit(0 if slow_reader(bench, options.megabytes) and steady else 1)
 
 

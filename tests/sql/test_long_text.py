@@ -89,6 +89,20 @@ def test_text_that_would_take_too_long_is_refused_with_the_reason(text, said):
     assert caught.value.sqlstate == "54001"
 
 
+def test_slow_text_is_never_read_in_a_hurry_even_inside_a_block():
+    script = f"{row_assignment(300)};" * 2
+    with pytest.raises(parser.TooSlow):
+        analyze(script, hurried=True)
+    assert len(analyze(script)) == 2
+    assert analyze(f"DO $$BEGIN EXECUTE '{script}'; END$$", hurried=True)[0].facts.hazards == {"dynamic_sql"}
+
+
+def test_nested_row_assignments_reach_the_limit_sooner():
+    nested = f"UPDATE t SET ({listed('c#', 12)}) = (WITH u AS (" * 3 + "SELECT 1" + ") SELECT 1)" * 3
+    with pytest.raises(SqlError, match="one by one"):
+        analyze(nested)
+
+
 def test_text_near_those_limits_is_read():
     assert len(analyze(row_assignment(220))[0].facts.writes[0].set_columns) == 220
     assert len(analyze(f"SELECT '{'+' * 9000}'")) == 1

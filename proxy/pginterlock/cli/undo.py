@@ -150,7 +150,7 @@ def _apply(script: Script, dsn: str, confirmed: bool) -> None:
 
     progress, piece = _Progress("sent", script.steps), ""
     try:
-        given = parse_dsn(dsn, "--dsn is not a Postgres DSN, such as postgresql://user@host/database")
+        given = parse_dsn(dsn, "not a Postgres DSN, such as postgresql://user@host/database")
         options: dict[str, Any] = {"application_name": "interlock-undo", **given, "client_encoding": "UTF8"}
         connection = psycopg.connect(**options, autocommit=True, prepare_threshold=None)
     except (ValueError, psycopg.Error) as error:

@@ -45,7 +45,7 @@ def _read(node: Node, block: Block, depth: int) -> None:
         for text in _texts(body, block):
             if block.room < 0:
                 raise SqlError("the DO block is too large")
-            for raw in parse(text):
+            for raw in parse(text, hurried=True):
                 block.room -= sum(1 for _ in descend(raw))
                 if "DoStmt" in raw["stmt"]:
                     _read(raw["stmt"]["DoStmt"], block, depth + 1)

@@ -22,11 +22,13 @@ _TOO_LARGE = (
     "the statement has too many values to parse in the memory that the proxy has. "
     "Send the data with COPY, or in smaller statements."
 )
+_TOO_REPETITIVE = "SET (columns) = ... is too large or too deeply nested. Assign the columns one by one."
 _NO_MEMORY = ("out of memory", "string buffer exceeds", "invalid memory alloc request")
 # Above this many characters, text is parsed once, in another process, and nothing that would parse it again is done.
 LARGE_TEXT = 64 * 1024
 _MAX_REPEATED_IN_SHORT = 250_000
 _MAX_REPEATED = 1_000_000
+_NESTED_COST = 10  # such a tree is much slower to read than a flat one of its size
 _MAX_COLUMNS = 1664  # in a row of Postgres's
 _MAX_RESCANNED = 10_000_000
 _OPERATOR_RUN = re.compile(r"[-+*/<>=~!@#%^&|`?]{128,}")
@@ -43,7 +45,7 @@ class TooLarge(SqlError):
         super().__init__(message, position, sqlstate)
 
 
-class TooSlow(Exception):
+class TooSlow(SqlError):
     """The parse would keep others waiting, so it belongs in another process."""
 
 
@@ -57,7 +59,7 @@ def parse(text: str, *, hurried: bool = False) -> list[Node]:
     """One RawStmt per statement. Locations in the tree count bytes of UTF-8. If `hurried`, it may raise TooSlow."""
     _require_text(text)
     if _limit_repetition(text) > _MAX_REPEATED_IN_SHORT and hurried:
-        raise TooSlow
+        raise TooSlow(_TOO_REPETITIVE, sqlstate="54001")
     try:
         statements: list[Node] = _tree(parser.parse_sql_json(text))["stmts"]
     except parser.ParseError as error:
@@ -209,7 +211,7 @@ def _limit_repetition(text: str) -> int:
         elif kind in (";", "WHERE", "RETURNING"):
             weight = base
         elif kind == "=" and previous == ")" and listed:
-            weight = base * listed
+            weight = listed if base == 1 else base * listed * _NESTED_COST
             _require_few_repeats(repeated, columns=listed)
         if kind == ";":  # a short statement of a long text is parsed again by itself
             _require_few_repeats(repeated - earlier, token.start - start)
@@ -224,5 +226,4 @@ def _require_few_repeats(tokens: int, characters: int | None = None, columns: in
     """`characters`: the length of the one statement that they are in."""
     short = characters is not None and characters <= LARGE_TEXT
     if columns > _MAX_COLUMNS or tokens > (_MAX_REPEATED_IN_SHORT if short else _MAX_REPEATED):
-        message = "SET (columns) = ... is too large or too deeply nested. Assign the columns one by one."
-        raise SqlError(message, sqlstate="54001")
+        raise SqlError(_TOO_REPETITIVE, sqlstate="54001")
