@@ -206,7 +206,7 @@ class Extended:
             portal.executed(relay)
 
     def _with_repeats(self, call: Call, messages: list[bytes]) -> Call:
-        if not self._statements.joins_repeats or not self._session.passes_any_values(call.plan):
+        if not self._backend.learns or not self._session.passes_any_values(call.plan):
             return call
         more, binds = take_repeats(self._inbox, messages)
         if not binds:

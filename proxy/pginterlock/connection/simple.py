@@ -16,12 +16,15 @@ from pginterlock.upstream.settings import depends_on_settings
 from pginterlock.wire import frontend, peek
 from pginterlock.wire.kinds import FAILED
 
-# Such a Query is always sent as one: a parameter in it would get another error from a Parse.
-_DOLLAR = ord("$")
 _FUNCTION_NAME = """
 SELECT pg_catalog.format('%s.%I', pronamespace::pg_catalog.regnamespace, proname)
 FROM pg_catalog.pg_proc WHERE oid OPERATOR(pg_catalog.=) $1::pg_catalog.oid
 """
+
+
+def _runs_as_parse(text: str) -> bool:
+    """Whether a Parse could stand for this statement's Query. A parameter in it would get another error there."""
+    return "$" not in text
 
 
 async def _paced(statements: list[Statement]) -> AsyncIterator[Statement]:
@@ -46,9 +49,8 @@ class Simple:
         if raw is None or len(plans := self._session.text.plans.recall(raw)) != 1:
             return None
         self._statements.prepared.pop(b"", None)  # as any Query does
-        plan = plans[0]
-        payload = Payload(message, self._statements.replies.relay(plan), _DOLLAR not in raw)
-        return Call(plan, bare(self._statements.decode(raw)), NO_VALUES, payload)
+        plan, text = plans[0], bare(self._statements.decode(raw))
+        return Call(plan, text, NO_VALUES, Payload(message, self._statements.replies.relay(plan), _runs_as_parse(text)))
 
     async def query(self, message: bytes) -> Call:
         statements, query = self._statements, frontend.read(message)
@@ -68,7 +70,7 @@ class Simple:
             plan, text = await statements.plan(parsed[0])
             statements.remember(query.text, parsed, [plan])
             instead = rewrite.substitute(parsed[0])
-            return await self._execute(plan, text, frontend.Query(instead).encode() if instead else message, one=True)
+            return await self._execute(plan, text, frontend.query_message(instead) if instead else message, one=True)
         if all(statement.facts.effect is Effect.READ for statement in parsed):
             plans = [(await statements.plan(statement))[0] async for statement in _paced(parsed)]
             if all(plan.plain for plan in plans):  # they go as they came, in one Query
@@ -117,7 +119,8 @@ class Simple:
     ) -> Call:
         """`one`: the message is a Query of one statement. `offset` is given if the client sent it with others."""
         relay = self._statements.replies.relay(plan, offset or 0, last)
-        call = Call(plan, text, bound, Payload(message, relay, one and "$" not in text), offset is None, offset or 0)
+        payload = Payload(message, relay, one and _runs_as_parse(text))
+        call = Call(plan, text, bound, payload, offset is None, offset or 0)
         await self._statements.execute(call, relay)
         return call
 
@@ -129,7 +132,7 @@ class Simple:
             await self._session.ready(raw)
             plan, text = await statements.plan(statement)
             statements.remember(raw, [statement], [plan])
-            message, last = frontend.Query(rewrite.substitute(statement) or raw).encode(), statement is parsed[-1]
+            message, last = frontend.query_message(rewrite.substitute(statement) or raw), statement is parsed[-1]
             call = await self._execute(plan, text, message, one=True, offset=statement.offset, last=last)
         return call
 

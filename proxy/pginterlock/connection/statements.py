@@ -33,7 +33,6 @@ class Statements:
         self.replies = replies
         self.caches = services.caches
         self.limits = services.settings.limits
-        self.joins_repeats = services.settings.caches and not services.settings.trace
         self.prepared: dict[bytes, Prepared] = {}
         # A portal that is not here is a cursor, or a known read: either has been judged already.
         self.portals: dict[bytes, Portal] = {}

@@ -204,8 +204,7 @@ class GuardedSession:
 
     def passes_any_values(self, plan: Plan) -> bool:
         """Whether it is a write whose executions need not be judged one by one, and so may be a RepeatedCall."""
-        needs_values = plan.estimated or plan.decision is not PASSED or self.outcome.may_be_retry(plan)
-        return plan.may_wait and not plan.plain and not needs_values and self._backend.status != FAILED
+        return plan.may_wait and not plan.plain and self._passed_by_text(plan) and self._backend.status != FAILED
 
     # ---- The steps of `execute`
 
@@ -218,6 +217,10 @@ class GuardedSession:
                 and plan.control.action == "commit"
                 and bool(transaction and transaction.explicit)
             )
+        return self._passed_by_text(plan)
+
+    def _passed_by_text(self, plan: Plan) -> bool:
+        """No rule matched at Text, and Estimate has nothing to ask."""
         return plan.decision is PASSED and not (plan.estimated or self.outcome.may_be_retry(plan))
 
     def _admit(self, call: Call) -> None:
@@ -436,9 +439,10 @@ class GuardedSession:
 
     async def _committed_as_forecast(self, transaction: Transaction, payload: Payload | None) -> bool:
         """Count and commit in one round trip, if the rules pass all that it is expected to measure."""
+        if not self._needs_only_the_rules(transaction):
+            return False
         forecasts, started = self._forecasts, time.perf_counter()
-        ranges = forecasts.ranges(transaction, self._outbox.calls)
-        if ranges is None or not self._needs_only_the_rules(transaction):
+        if (ranges := forecasts.ranges(transaction, self._outbox.calls)) is None:
             return False
         forecast = forecasts.known(ranges) or await forecasts.make(ranges, transaction)
         if forecast is None or (self._services.policy.uses("budget") and not await self._fits(forecast, transaction)):

@@ -31,7 +31,7 @@ _COUNTERS = f"pg_catalog.concat_ws(' ', relation, {_INSERTED}, {_UPDATED}, {_DEL
 
 _CHANGED = f"{_INSERTED} OPERATOR(pg_catalog.+) {_UPDATED} OPERATOR(pg_catalog.+) {_DELETED} OPERATOR(pg_catalog.>) 0"
 
-# This runs at every commit, and most of its cost is in starting its plan, so it joins nothing. A foreign table counts
+# This runs at every commit, and a larger plan takes longer to start, so it joins nothing. A foreign table counts
 # no rows, so what has no file is listed even so.
 CHANGES = f"""
 SELECT ARRAY(

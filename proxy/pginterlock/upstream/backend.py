@@ -104,7 +104,7 @@ class Backend(asyncio.Protocol):
         self.said_why = False  # it sent a fatal error
         self.answer: bytes | None = None  # to the last exchange, if it could become a usual one
         self._transport = transport
-        self._learns = learns and trace is None
+        self.learns = learns and trace is None
         self._trace = trace
         self._amend: Callable[[bytes], bytes] = bytes
         self._requests: deque[Request] = deque()
@@ -164,7 +164,7 @@ class Backend(asyncio.Protocol):
         there and decode nothing. Otherwise each of its messages goes to one of `requests()`, and the result is None.
         """
         self._meaning = self.answer = None
-        if not (synced and self._learns) or self._requests or self._partial:
+        if not (synced and self.learns) or self._requests or self._partial:
             self.send(data, requests(), synced)
         else:
             self.send(data, _UNLISTED, True)
