@@ -58,6 +58,7 @@ class KnownReads:
         self._backend.send(data, _SKIMMED_BATCH, synced=True)
         self._count()
         if transaction := self._session.transaction:
+            transaction.sends(prepared.plan, prepared.types)
             transaction.read(prepared.text)
         return True
 
@@ -92,6 +93,8 @@ class KnownReads:
         for _ in plans:
             self._count()
         if transaction := self._session.transaction:
+            for plan in plans:
+                transaction.sends(plan)
             transaction.read(raw.decode(self._settings.codec, errors="replace"))
         return True
 
@@ -114,6 +117,8 @@ class KnownReads:
                 name = peek.bound_statement(message)
                 if name is None or (bound := parsed.get(name) or self._known(name)) is None:
                     return False
+                if transaction:
+                    transaction.sends(bound.plan, bound.types)
                 if b"" in self._portals:
                     request = Request(BIND, None, lambda: self._portals.pop(b"", None))
             elif kind == EXECUTE and bound and peek.executes_unnamed(message):
@@ -162,4 +167,6 @@ class KnownReads:
             return None
         parsed[name] = prepared = Prepared(bare(parse.text.decode(self._settings.codec, "replace")), parse.types)
         prepared.planned(plans[0], self._text.plans)
+        if transaction := self._session.transaction:
+            transaction.sends(plans[0], parse.types)
         return Request(PARSE, None, partial(self._prepared.__setitem__, name, prepared))

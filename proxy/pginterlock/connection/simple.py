@@ -79,6 +79,8 @@ class Simple:
                 statements.remember(query.text, parsed, plans)
                 for other in plans[1:]:
                     self._session.outcome.count(other.decision.verdict)
+                    if self._session.transaction:
+                        self._session.transaction.sends(other)
                 return await self._execute(plans[0], statements.decode(query.text), message, last=False)
         return await self._one_by_one(parsed)
 

@@ -18,7 +18,8 @@ from pginterlock.gates.settings import Principal
 from pginterlock.gates.transaction import Transaction
 from pginterlock.policy.subject import NO_SPEND, Spend
 from pginterlock.radius.backend import Row
-from pginterlock.radius.measure import FIRE_DEFERRED, NOT_AS_FORECAST, Leaf, as_forecast_sql, changes_row
+from pginterlock.radius.measure import FIRE_DEFERRED, NOT_AS_FORECAST, Leaf, as_forecast_sql, changes_row, changes_sql
+from pginterlock.radius.proof import Proof
 from pginterlock.upstream.own_queries import OwnQueries
 
 MOST_OUTCOMES = 16
@@ -37,6 +38,7 @@ class Forecast(NamedTuple):
     argument: str  # the outcomes, for that
     settled: bool  # the rules pass it whatever the budget and the tables' sizes are
     sized: bool  # a rule needs a table's size
+    provable: bool  # it writes, and no extension in the database keeps rows where the counters do not see them
 
 
 class Condition:
@@ -50,9 +52,14 @@ class Condition:
     _BEFORE = ((FIRE_DEFERRED, ()), (f"SAVEPOINT {_SAVEPOINT}", ()))
     _AFTER = (f"RELEASE {_SAVEPOINT}", ())
 
-    def __init__(self, queries: OwnQueries, forecast: Forecast, transaction: Transaction) -> None:
+    def __init__(self, queries: OwnQueries, forecast: Forecast, transaction: Transaction, proof: Proof | None) -> None:
         lapses = str(round(time.monotonic() - transaction.began) + 1)
-        self.batch = queries.fixed(*self._BEFORE, (forecast.sql, (forecast.argument, lapses)), self._AFTER)
+        count = (
+            (proof.sql, (forecast.argument, lapses, proof.stamp))
+            if proof
+            else (forecast.sql, (forecast.argument, lapses))
+        )
+        self.batch = queries.fixed(*self._BEFORE, count, self._AFTER)
         self._forecast = forecast
 
     @property
@@ -64,6 +71,10 @@ class Condition:
         """It failed on the count, and not on a deferred trigger or a cancel."""
         error = self.batch.error or {}
         return error.get("C") == NOT_AS_FORECAST and len(self.batch.results) == len(self._BEFORE)
+
+    @property
+    def proof_lapsed(self) -> bool:
+        return self.batch.results[len(self._BEFORE)][0][1] is not None
 
     @property
     def found(self) -> Measured:
@@ -114,8 +125,9 @@ class Forecasts:
             outcomes[row[0]] = most = await self._measure.interpret(row, transaction, uncounted)
         sized = any(self._measure.wanted_sizes(found, transaction) for found in outcomes.values())
         settled = not (sized or self._rulebook.policy.uses("budget"))
+        sql = as_forecast_sql(changes_sql(tuple(uncounted)))
         forecast = Forecast(
-            outcomes, most, as_forecast_sql(tuple(uncounted)), "".join(map(str, outcomes)), settled, sized
+            outcomes, most, sql, "".join(map(str, outcomes)), settled, sized, bool(leaves and not uncounted)
         )
         if settled and not self.passes(forecast, transaction, NO_SPEND):
             return None

@@ -10,6 +10,7 @@ from pginterlock.gates.needs import Needs
 from pginterlock.holds.retry_store import Filter
 from pginterlock.policy.subject import Subject
 from pginterlock.radius.measure import Leaf
+from pginterlock.radius.proof import Access
 from pginterlock.sql.catalog import Catalog
 from pginterlock.sql.facts import Control, Facts, Statement
 from pginterlock.sql.shape import DIGIT_MASK, mask_decides, text_key
@@ -64,6 +65,7 @@ class Plan:
     reports_changes: bool  # as far as Text can tell, it changes no row that its command tag leaves out
     leaf: Leaf | None  # where it changes those, if it writes
     most_rows: int | None  # if a unique key or a VALUES list bounds them
+    accesses: frozenset[Access] | None  # None: there can be no proof that it changes nothing else
 
     may_wait: bool  # its answer needs no mask and changes nothing in the session, so it can wait in the Outbox
 

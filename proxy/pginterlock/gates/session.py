@@ -27,6 +27,7 @@ from pginterlock.gates.outbox import Outbox
 from pginterlock.gates.outcome import Outcome
 from pginterlock.gates.plan import Plan
 from pginterlock.gates.polite import Polite
+from pginterlock.gates.proofs import Proofs
 from pginterlock.gates.refusal import Refusal
 from pginterlock.gates.reprieve import Reprieves
 from pginterlock.gates.resends import writes
@@ -105,6 +106,7 @@ class GuardedSession:
         self._cancelling: asyncio.Future[None] | None = None
         self._running: Call | None = None  # the latest call, if an error in it may be that of a resend
         self._forecasts = Forecasts(services, principal, self._measure)
+        self._proofs = Proofs(queries)
         self._outbox = Outbox(backend, self.outcome)
         self._condition: Condition | None = None  # of the latest COMMIT on a forecast
         self._counters_dirty = False  # the backend's counters may still hold rows from before
@@ -252,6 +254,8 @@ class GuardedSession:
 
     async def send(self, payload: Payload, sync: bool = True) -> None:
         """For messages that start no statement, or one that cannot write. Raises StatementFailed."""
+        if self.transaction:
+            self.transaction.sends(None)
         await self._outbox.flush(payload, sync=sync)
         payload.check()
 
@@ -518,6 +522,8 @@ class GuardedSession:
         if self._counters_dirty:
             self._counters_dirty = False
             queries.send(queries.batch(ZERO_COUNTERS), sync=True)
+        if self._proofs.due and writable:
+            await self._proofs.make()
         access = "READ WRITE" if writable else "READ ONLY"
         self.transaction, outbox = Transaction(bool(begin or chain), writable, chain, self._is_recent), self._outbox
         if writable and self.records:
@@ -548,7 +554,8 @@ class GuardedSession:
         transaction.count_statement()
         if control.action == "savepoint" and self._backend.status != FAILED:
             await self._effects.before_savepoint(transaction)
-        await self.send(call.payload)
+        await self._outbox.flush(call.payload)
+        call.payload.check()
         if call.payload.result.command != tag:
             raise StateUnknown("lost track of the transaction's savepoints")
         if control.action == "savepoint":
@@ -632,7 +639,9 @@ class GuardedSession:
         except Refusal:  # the full count will meet the same failure, and report it
             await self.outcome.refund(transaction)
             return False
-        self._condition = condition = Condition(self.queries, forecast, transaction)
+        accesses = transaction.accesses if forecast.provable else None
+        proof = self._proofs.of(accesses) if accesses else None
+        self._condition = condition = Condition(self.queries, forecast, transaction, proof)
         self._seal(condition.batch, transaction)
         self.queries.check_cancelled()
         self.watch.check()
@@ -645,10 +654,14 @@ class GuardedSession:
             await self.outcome.refund(transaction)
             if not condition.unmet:
                 raise
+            if accesses and proof:
+                self._proofs.lapsed(accesses)
             if self._backend.unsynced:
                 await self.queries.sync()
             await self.queries.ask_all(*Condition.RECOVERY)
             return False
+        if accesses and proof and condition.proof_lapsed:
+            self._proofs.lapsed(accesses)
         found = condition.found
         transaction.measured(found.totals)
         if found is not forecast.most:

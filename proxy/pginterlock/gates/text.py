@@ -28,6 +28,7 @@ from pginterlock.radius.catalog import look_up
 from pginterlock.radius.effects.predict import predictable
 from pginterlock.radius.estimate import bounded
 from pginterlock.radius.measure import Leaf
+from pginterlock.radius.proof import accesses_of
 from pginterlock.sql.catalog import Catalog, Relation
 from pginterlock.sql.facts import Effect, Facts, Name, Statement
 from pginterlock.sql.off_loop import off_loop
@@ -239,6 +240,7 @@ class TextGate:
             or (not opaque and facts.effect in (Effect.READ, Effect.SESSION, Effect.CONTROL)),
             leaf=leaf,
             most_rows=bounds[0].rows if bounds else None,
+            accesses=accesses_of(facts, catalog),
             may_wait=may_wait,
             estimated=verdict.action is Action.HOLD or may_be_large or wants_cost or may_predict or facts.may_scan,
             watched=plain_ddl or runs_code or facts.effect in _DDL or escapes_read_only(facts, catalog),

@@ -29,7 +29,7 @@ from typing import NamedTuple
 from pginterlock.gates.call import Call
 from pginterlock.gates.decision import Decision
 from pginterlock.gates.needs import Needs
-from pginterlock.gates.plan import Tag
+from pginterlock.gates.plan import Plan, Tag
 from pginterlock.gates.recording import Recording
 from pginterlock.gates.transcript import Transcript
 from pginterlock.holds.grants import Grant
@@ -37,8 +37,10 @@ from pginterlock.holds.retry_store import Filter
 from pginterlock.holds.ticket import Ticket
 from pginterlock.policy.subject import NO_SPEND, Spend
 from pginterlock.policy.verdict import ALLOW, Match, Verdict
+from pginterlock.radius.catalog import FIRST_USER_OID
 from pginterlock.radius.effects.watch import SchemaWatch
 from pginterlock.radius.measure import Key, Leaf
+from pginterlock.radius.proof import Access
 from pginterlock.radius.share import Size
 from pginterlock.record.commit_body import SnapshotBody
 from pginterlock.upstream.backend import StateUnknown
@@ -164,6 +166,8 @@ class Transaction:
         # The rows that its command tags add up to. None once they are no guide to what it will measure.
         self.reported: dict[Leaf, int] | None = {}
         self.tagged: dict[Tag, int] = {}  # the same for every table, but only for what no ticket approved
+        # Those of all that Postgres has been sent in it, even just to parse. None once anything had none.
+        self.accesses: frozenset[Access] | None = frozenset()
         self.transcript = Transcript()
         self.schema = SchemaWatch(is_recent)
 
@@ -245,6 +249,13 @@ class Transaction:
         """A savepoint statement or SET TRANSACTION is about to run."""
         self.statements += 1
 
+    def sends(self, plan: Plan | None, types: tuple[int, ...] = ()) -> None:
+        """Postgres is about to parse, bind or run a statement. A parameter of a user's type may have a check."""
+        if plan is None or plan.accesses is None or self.accesses is None or (types and max(types) >= FIRST_USER_OID):
+            self.accesses = None
+        else:
+            self.accesses = self.accesses | plan.accesses if self.accesses else plan.accesses
+
     def read(self, text: str) -> None:
         """A plain read, or a Query of several, is about to run."""
         self.transcript.reads.append(text)
@@ -252,6 +263,7 @@ class Transaction:
     def starting(self, call: Call, counting: bool) -> None:
         """Any other statement is about to be estimated and run. `counting`: track_counts is on."""
         self.statements += 1
+        self.sends(call.plan, call.bound.types)
         if call.plan.plain:
             self.read(call.text)
         else:

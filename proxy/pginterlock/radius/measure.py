@@ -55,9 +55,18 @@ SELECT ARRAY(
 """
 
 
-def as_forecast_sql(uncounted: tuple[int, ...]) -> str:
-    """Returns the measuring query's first column if $1 has it, nothing else changed, and the transaction is under $2
-    seconds old. Otherwise it fails, with NOT_AS_FORECAST.
+def counters_sql(tables: Iterable[int]) -> str:
+    """An expression for the measuring query's first column, where no other table has changed."""
+    oids = sorted(tables)
+    listed = f"ARRAY[{', '.join(_COUNTERS.replace('relation', f'{oid}::pg_catalog.oid') for oid in oids)}]"
+    for oid in oids:
+        listed = f"pg_catalog.array_remove({listed}, '{oid} 0 0 0')"
+    return f"{listed}::pg_catalog.text"
+
+
+def as_forecast_sql(changes: str, more_columns: str = "") -> str:
+    """Returns the first column of `changes`, a measuring query, if $1 has it, nothing else changed, and the transaction
+    is under $2 seconds old. Otherwise it fails, with NOT_AS_FORECAST.
     """
     return f"""
 SELECT CASE WHEN pg_catalog.strpos($1::pg_catalog.text, tables) OPERATOR(pg_catalog.>) 0
@@ -66,8 +75,8 @@ SELECT CASE WHEN pg_catalog.strpos($1::pg_catalog.text, tables) OPERATOR(pg_cata
             OPERATOR(pg_catalog.<) $2::pg_catalog.interval
     THEN tables
     ELSE pg_catalog.concat('interlock: not as forecast, so it will be counted again: ', tables)
-        ::pg_catalog.int4::pg_catalog.text END
-FROM ({changes_sql(uncounted)} OFFSET 0) changes
+        ::pg_catalog.int4::pg_catalog.text END{more_columns}
+FROM ({changes} OFFSET 0) changes
 """
 
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from pginterlock.lock_modes import EXCLUSIVE, GENTLE, MODES, SHARE, strongest
 from pginterlock.sql.block import Block, read_block
+from pginterlock.sql.contained import contained
 from pginterlock.sql.ddl import adds_not_valid, alterations_of, created, is_concurrent, runs_alone, verb
 from pginterlock.sql.facts import BlockFacts, Effect, Facts, Prepared, Setting, Write
 from pginterlock.sql.folding import Folder
@@ -37,7 +38,7 @@ _STORES_SETTINGS = ("AlterRoleSetStmt", "AlterDatabaseSetStmt", "CreateFunctionS
 def classify(statement: Node, folder: Folder) -> Facts:
     kind, node = unwrap(statement)
     if kind in QUERIES:
-        return _query(QUERIES[kind], statement, folder)
+        return _query(QUERIES[kind], statement, folder, contained(statement))
     if kind in _PLAIN:
         return _naming(*_PLAIN[kind], node)
     match kind:
@@ -105,7 +106,7 @@ def _naming(kind: str, effect: Effect, node: Node) -> Facts:
     )
 
 
-def _query(kind: str, statement: Node, folder: Folder) -> Facts:
+def _query(kind: str, statement: Node, folder: Folder, columns: frozenset[str] | None = None) -> Facts:
     found = walk(statement)
     writes: list[Write] = []
     for write_kind, node in found.writes:
@@ -124,6 +125,7 @@ def _query(kind: str, statement: Node, folder: Folder) -> Facts:
         plannable=True,
         hazards=frozenset(found.hazards),
         calls=frozenset(found.calls),
+        contained=columns,
     )
 
 

@@ -154,6 +154,7 @@ class Facts:
     concurrently: bool = False
     not_valid: bool = False  # it adds constraints, and each is NOT VALID
     may_scan: bool = False  # it, or a statement in its block, has a part that `sql.scans` lists
+    contained: frozenset[str] | None = None  # the columns that it names, if `sql.contained` passes it
 
 
 @dataclass(frozen=True, slots=True)

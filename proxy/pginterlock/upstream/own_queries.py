@@ -15,7 +15,7 @@ from pginterlock.wire import backend, kinds
 from pginterlock.wire.frontend import PORTAL, STATEMENT, Bind, Close, Describe, Execute, Parse
 
 RESERVED = b"interlock:"  # no client may use a statement or portal name that starts with this
-PREPARED = 48  # statements kept per backend
+PREPARED = 96  # statements kept per backend
 
 _PORTAL = RESERVED + b"portal"
 _KEPT_PORTAL = RESERVED + b"catalog"  # stays open while the client's statements run
@@ -118,6 +118,11 @@ class OwnQueries:
     @property
     def codec(self) -> str:
         return self.settings.codec
+
+    @property
+    def has_room(self) -> bool:
+        """For statements that are worth keeping only if that leaves room for those that every session needs."""
+        return not self.settings.pooled and len(self._names) < PREPARED - 32
 
     def set_cancelled(self, cancelled: bool) -> None:
         self.cancelled = cancelled

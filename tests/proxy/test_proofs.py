@@ -1,0 +1,224 @@
+"""A transaction that is proved to change only its own tables commits without a walk of the lock table.
+
+Each way to change another table is tried twice: there from the start, and added once the proof has been made.
+"""
+
+import pytest
+
+from pginterlock.gates.proofs import AFTER_A_LAPSE, AT_FIRST
+from pginterlock.wire.frontend import Bind, Execute, Parse, Sync
+from tests.support.conversation import errors
+from tests.support.lockstep import STYLES, Lockstep
+
+SCHEMA = """
+CREATE TYPE mood AS ENUM ('calm', 'cross');
+CREATE TABLE owners (id int PRIMARY KEY, name text); INSERT INTO owners SELECT generate_series(1, 200);
+CREATE TABLE items (
+    id int PRIMARY KEY, amount bigint DEFAULT 0 CHECK (amount >= 0), note varchar, mood mood DEFAULT 'calm',
+    owner int DEFAULT 1 REFERENCES owners DEFERRABLE INITIALLY DEFERRED, made timestamp DEFAULT now(), number serial);
+CREATE INDEX ON items (lower(note)); INSERT INTO items (id) SELECT generate_series(1, 200);
+CREATE TABLE parts (id int, used bool); INSERT INTO parts SELECT n, false FROM generate_series(1, 200) n;
+CREATE FUNCTION wreck() RETURNS void LANGUAGE sql AS 'UPDATE public.parts SET used = true';
+CREATE FUNCTION on_77(bigint) RETURNS bool IMMUTABLE LANGUAGE plpgsql AS $$BEGIN
+    IF $1 % 1000 = 77 AND current_setting('transaction_read_only') = 'off'
+        AND current_setting('default_transaction_read_only') = 'on' THEN PERFORM public.wreck(); END IF;
+    RETURN true; END$$;
+CREATE FUNCTION react() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN PERFORM public.on_77(NEW.id); RETURN NEW; END$$
+"""
+UPDATE = "UPDATE items SET amount = amount + 1, made = now() WHERE id = {}"
+INSERT = "INSERT INTO items (id, note) VALUES (1000 + {}, 'new') RETURNING id"
+DELETE = "DELETE FROM items WHERE id = {}"
+READ = "SELECT o.* FROM owners o WHERE o.id = {}"
+WALK = "FUNCTION pg_lock_status()"
+WARM = range(1, AT_FIRST + 4)
+
+
+@pytest.fixture
+def proxy(shared_proxy):
+    """Its plans do not expire, so only the proof can notice what has changed."""
+    return shared_proxy(transactions="wrap", catalog_ttl=600)
+
+
+def work(client, calls, number):
+    """The SQLSTATEs of the errors."""
+    return [code for sql in calls for code in errors(client.run(sql, *[number] * sql.count("{}")))]
+
+
+def warmed(proxy, db, calls, style="simple", numbers=WARM):
+    client = Lockstep(proxy.port, db, style)
+    for number in numbers:
+        assert not work(client, calls, number)
+    return client
+
+
+def unharmed(db):
+    return db.run("SELECT count(*), bool_or(used) FROM public.parts") == [(200, False)]
+
+
+@pytest.mark.parametrize("style", STYLES)
+def test_familiar_work_needs_no_walk(proxy, db, style):
+    db.run(SCHEMA)
+    calls = ["BEGIN", READ, "SAVEPOINT a", UPDATE, "RELEASE a", INSERT, DELETE, "COMMIT"]
+    with warmed(proxy, db, calls, style) as client:
+        db.admin(f"REVOKE EXECUTE ON {WALK} FROM PUBLIC")
+        assert not work(client, calls, 77)
+    assert db.run("SELECT id FROM items WHERE id % 1000 = 77") == [(1077,)]
+    (newest, *_) = proxy.get("record/entries", agent=db.name, kind="commit", limit=1)
+    assert [(each["operation"], each["rows"]) for each in newest["changes"]] == [
+        ("insert", 1),
+        ("update", 1),
+        ("delete", 1),
+    ]
+
+
+def test_a_proof_lapses_quietly_and_is_made_again(proxy, db):
+    db.run(SCHEMA)
+    with warmed(proxy, db, [UPDATE]) as client:
+        db.run("ANALYZE items")
+        errors_logged = db.cluster.log.read_text().count("not as forecast")
+        for _ in range(AFTER_A_LAPSE + 2):
+            assert not work(client, [UPDATE], 100)
+        assert db.cluster.log.read_text().count("not as forecast") == errors_logged
+        db.admin(f"REVOKE EXECUTE ON {WALK} FROM PUBLIC")
+        assert not work(client, [UPDATE], 100)
+    assert db.value("SELECT amount FROM items WHERE id = 100") == AFTER_A_LAPSE + 3
+
+
+OPERATOR = """
+CREATE FUNCTION plus(varchar, int) RETURNS text LANGUAGE sql AS 'SELECT on_77($2)::text';
+CREATE OPERATOR || (LEFTARG = varchar, RIGHTARG = int, FUNCTION = plus)"""
+TRIGGER = "CREATE TRIGGER react BEFORE UPDATE ON {} FOR EACH ROW EXECUTE FUNCTION react()"
+CHILDREN = "UPDATE parts SET id = 77; ALTER TABLE parts ADD FOREIGN KEY (id) REFERENCES items"
+WAYS = {
+    "trigger": (UPDATE, TRIGGER.format("items")),
+    "rule": (UPDATE, "CREATE RULE r AS ON UPDATE TO items WHERE NEW.id = 77 DO ALSO UPDATE parts SET used = true"),
+    "check": (UPDATE, "ALTER TABLE items ADD CHECK (on_77(id))"),
+    "index": (UPDATE, "CREATE INDEX ON items (amount, on_77(id))"),
+    "partial-index": (UPDATE, "CREATE INDEX ON items (amount) WHERE on_77(id)"),
+    "generated": (INSERT, "ALTER TABLE items ADD fine bool GENERATED ALWAYS AS (on_77(id)) STORED"),
+    "domain": (INSERT, "CREATE DOMAIN d AS int CHECK (on_77(VALUE)); ALTER TABLE items ALTER id TYPE d"),
+    "built-in-that-runs-sql": (
+        UPDATE,
+        "ALTER TABLE items ADD CHECK (query_to_xml('SELECT on_77(' || id || ')', true, true, '') IS NOT NULL)",
+    ),
+    "policy": (
+        UPDATE,
+        """CREATE POLICY p ON items USING (true) WITH CHECK (on_77(id));
+           ALTER TABLE items ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY""",
+    ),
+    "cascade": (DELETE, f"{CHILDREN} ON DELETE CASCADE"),
+    "set-null": ("UPDATE items SET id = id + 1000 WHERE id = {}", f"{CHILDREN} ON UPDATE SET NULL"),
+    "child": (UPDATE, f"CREATE TABLE more () INHERITS (items); INSERT INTO more VALUES (77); {TRIGGER.format('more')}"),
+    "operator": ("UPDATE items SET note = note || id WHERE id = {}", OPERATOR),
+    "overload": (
+        "UPDATE items SET note = concat(id) WHERE id = {}",
+        "CREATE FUNCTION concat(int) RETURNS text LANGUAGE sql AS 'SELECT on_77($1)::text'",
+    ),
+    "attribute": (
+        "UPDATE items SET amount = items.number WHERE id = {}",
+        """ALTER TABLE items DROP number;
+           CREATE FUNCTION number(items) RETURNS int LANGUAGE sql AS 'SELECT on_77($1.id)::int'""",
+    ),
+    "cast": (
+        "UPDATE items SET note = mood WHERE id = {}",
+        """UPDATE items SET mood = 'cross' WHERE id = 77;
+           CREATE FUNCTION said(mood) RETURNS varchar LANGUAGE sql AS $$SELECT on_77(77 * ($1 = 'cross')::int)::text$$;
+           CREATE CAST (mood AS varchar) WITH FUNCTION said AS ASSIGNMENT""",
+    ),
+    "row-cast": (
+        "UPDATE items SET note = items.* WHERE id = {}",
+        """CREATE FUNCTION said(items) RETURNS varchar LANGUAGE sql AS 'SELECT on_77($1.id)::text';
+           CREATE CAST (items AS varchar) WITH FUNCTION said AS ASSIGNMENT""",
+    ),
+    "table-in-front": (
+        UPDATE,
+        f"CREATE TABLE front.items AS TABLE public.items; {TRIGGER.format('front.items')}",
+    ),
+    "swapped": (
+        UPDATE,
+        f"ALTER TABLE items RENAME TO old; CREATE TABLE items AS TABLE old; {TRIGGER.format('items')}",
+    ),
+    "view-that-is-read": (
+        READ,
+        "ALTER TABLE owners RENAME TO old; CREATE VIEW owners AS SELECT * FROM old WHERE on_77(id)",
+    ),
+}
+
+
+@pytest.mark.parametrize("late", [False, True], ids=["from-the-start", "added-later"])
+@pytest.mark.parametrize("way", WAYS)
+def test_a_hidden_write_is_held(proxy, db, way, late):
+    sql, ddl = WAYS[way]
+    calls = ["BEGIN", UPDATE, sql, "COMMIT"] if sql is READ else [sql]
+    db.run(f"{SCHEMA}; CREATE SCHEMA front; ALTER ROLE {db.name} SET search_path = front, public")
+    if not late:
+        db.run(ddl)
+    with warmed(proxy, db, calls) as client:
+        if late:
+            db.run(ddl)
+        assert work(client, calls, 77) == ["55000"]
+    assert unharmed(db)
+    assert db.value("SELECT count(id) FROM parts") == 200
+
+
+def test_code_that_runs_when_a_foreign_key_is_checked(proxy, db):
+    """The planner works out the constant in an index's predicate, on the other table."""
+    db.run(SCHEMA)
+    with warmed(proxy, db, [INSERT]) as client:
+        db.run("CREATE INDEX ON owners (name) WHERE on_77(77)")
+        assert work(client, [INSERT], 50) == ["55000"]
+    assert unharmed(db)
+
+
+def test_a_key_that_is_gone_does_not_hide_the_rows(proxy, db):
+    db.run(SCHEMA)
+    with warmed(proxy, db, [UPDATE], numbers=(1, 2, 3)) as client:
+        db.run("ALTER TABLE items DROP CONSTRAINT items_pkey; UPDATE items SET id = 77 WHERE id > 50")
+        assert not [code for number in WARM for code in work(client, [UPDATE], number)]
+        assert work(client, [UPDATE], 77) == ["55000"]
+    assert db.value("SELECT sum(amount) FROM items WHERE id = 77") == 0
+
+
+def _parameter(domain):
+    return [Parse(b"", b"SELECT name FROM owners WHERE id = $1", (domain,)), Bind(b"", b"", (), (b"77",))]
+
+
+ASIDES = {
+    "parameter": lambda domain: [*_parameter(domain), Execute(b"")],
+    "bound-only": _parameter,
+    "parsed-only": lambda _: [Parse(b"", b"SELECT '{77}'::checked[]")],
+    "commit-with-a-value": lambda domain: [Parse(b"", b"COMMIT", (domain,)), Bind(b"", b"", (), (b"77",))],
+}
+
+
+@pytest.mark.parametrize("aside", ASIDES)
+def test_code_that_runs_before_a_statement_does(proxy, db, aside):
+    db.run(f"{SCHEMA}; CREATE DOMAIN checked AS int CHECK (on_77(VALUE))")
+    messages = ASIDES[aside](db.value("SELECT 'checked'::regtype::oid"))
+    before = ["BEGIN", UPDATE, "SELECT name FROM owners WHERE id = {}"]
+    with warmed(proxy, db, [*before, "COMMIT"], "unnamed") as client:
+        for _ in range(2):  # the second time, it is a known read
+            assert not work(client, before, 50)
+            client.send(*messages, Sync())
+            assert not errors(client.until())
+            assert work(client, ["COMMIT"], 0) == ["55000"]
+    assert unharmed(db)
+
+
+def test_a_later_read_in_the_same_query(proxy, db):
+    db.run(f"{SCHEMA}; CREATE DOMAIN checked AS int CHECK (on_77(VALUE))")
+    with warmed(proxy, db, ["BEGIN", UPDATE, READ, "COMMIT"]) as client:
+        for _ in range(2):
+            assert work(client, ["BEGIN", UPDATE, f"{READ}; SELECT 77::checked", "COMMIT"], 50) == ["55000"]
+    assert unharmed(db)
+
+
+def test_a_prepared_statement_that_code_has_replaced(proxy, db):
+    db.run(f"""{SCHEMA}; CREATE FUNCTION swap() RETURNS void LANGUAGE plpgsql AS $$BEGIN
+        EXECUTE 'DEALLOCATE s0'; EXECUTE 'PREPARE s0(int) AS SELECT wreck()'; END$$""")
+    with warmed(proxy, db, [UPDATE], "prepared") as client:
+        if errors(client.query("SELECT swap()")):
+            proxy.approve(db)
+            assert not errors(client.query("SELECT swap()"))
+        assert work(client, [UPDATE], 50) == ["55000"]
+    assert unharmed(db)
