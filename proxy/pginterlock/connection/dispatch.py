@@ -17,7 +17,7 @@ from pginterlock.radius.backend import BackendError
 from pginterlock.sql.facts import SqlError
 from pginterlock.upstream.backend import SYNC_MESSAGE
 from pginterlock.upstream.payload import StatementFailed
-from pginterlock.wire import backend, kinds
+from pginterlock.wire import backend, kinds, peek
 from pginterlock.wire.framing import ProtocolError
 from pginterlock.wire.kinds import COPY_DATA, FAILED, FLUSH, FUNCTION_CALL, IDLE, QUERY, SYNC
 
@@ -50,11 +50,11 @@ class Dispatch:
             kinds.CLOSE: extended.close,
             FLUSH: extended.flush,
             SYNC: extended.sync,
-            WHOLE_BATCH: extended.whole_batch,
             TOO_LARGE: self._too_large,
         }
         self._skipping = False  # after an error in a batch, everything up to its Sync is ignored
-        self._direct = statements.read_limits is None  # a call whose plan is cached needs nothing around it
+        # A call whose plan is cached needs nothing around it, unless its rows are limited.
+        self._recalls = {} if statements.read_limits else {QUERY: self._simple.recall, WHOLE_BATCH: extended.recall}
 
     async def handle(self, message: bytes) -> None:
         kind, session, backend, replies = message[0], self._session, self._backend, self._replies
@@ -64,27 +64,32 @@ class Dispatch:
         if backend.busy:  # with known reads
             await backend.drain()
             self._client.send(b"")  # the next statement may wait long
-        if (self._skipping or backend.skipping) and kind != SYNC:
-            if kind != WHOLE_BATCH:
-                self._skipping, self.at_rest = True, False
-                return
-            kind, message = SYNC, SYNC_MESSAGE
         if replies.last and kind != SYNC:
             replies.release_tag()
-        self.busy, last, begun_before = True, None, session.transaction
+        last = None
+        if self.at_rest and kind in self._recalls and not (backend.skipping or backend.settings.stale):
+            last = self._recalls[kind](message)
+        if last is None and kind == WHOLE_BATCH:
+            self._client.inbox.extendleft(reversed([*peek.split(message[1:])]))
+            return
+        if (self._skipping or backend.skipping) and kind != SYNC:
+            self._skipping, self.at_rest = True, False
+            return
+        self.busy, begun_before = True, session.transaction
         is_query = (message[1] if kind == TOO_LARGE else kind) in _QUERIES
         try:
-            if is_query and not self.at_rest:
-                is_query = False  # if what was kept back fails, the backend ignores a Query too
-                await self._extended.send_kept()
-                await session.flush()
-                is_query, begun_before = True, session.transaction
-            if backend.settings.stale:
-                await session.ready()
-            if kind == QUERY and self._direct and (last := self._simple.recall(message)):
+            if last:
                 await session.execute(last)
-            elif message != SYNC_MESSAGE or self._extended.kept:
-                last = await self._handlers[kind](message)
+            else:
+                if is_query and not self.at_rest:
+                    is_query = False  # if what was kept back fails, the backend ignores a Query too
+                    await self._extended.send_kept()
+                    await session.flush()
+                    is_query, begun_before = True, session.transaction
+                if backend.settings.stale:
+                    await session.ready()
+                if message != SYNC_MESSAGE or self._extended.kept:
+                    last = await self._handlers[kind](message)
         except _ERRORS as error:
             await self._fail(error, begun_before if is_query else session.transaction)
             self._skipping, last = not is_query, None
@@ -94,7 +99,7 @@ class Dispatch:
 
         if session.unfinished:
             try:
-                await session.finish(last)
+                await session.finish(last if is_query else None)
             except _ERRORS as error:
                 if not is_query and isinstance(error, BackendError):
                     replies.release_tag()  # in a batch, Postgres completes the statement before its commit fails

@@ -17,7 +17,7 @@ from pginterlock.gates.call import Call, CallFailed, RepeatedCall
 from pginterlock.gates.plan import Plan, bare
 from pginterlock.gates.recording import may_return_rows
 from pginterlock.gates.refusal import Refusal
-from pginterlock.radius.backend import BackendError, Bound
+from pginterlock.radius.backend import NO_VALUES, BackendError, Bound
 from pginterlock.sql.facts import Effect, SqlError, Statement
 from pginterlock.upstream.own_queries import RESERVED
 from pginterlock.upstream.payload import Fetch, Message, Payload, RepeatedPayload, StatementFailed
@@ -27,8 +27,6 @@ from pginterlock.wire.framing import HEADER
 from pginterlock.wire.frontend import STATEMENT, Close, Describe, Execute, Parse, bind_fields, read
 from pginterlock.wire.kinds import BIND, FAILED, FLUSH, SYNC
 from pginterlock.wire.peek import NAME_BYTES
-
-_EXECUTE = Execute(b"").encode()
 
 
 class Extended:
@@ -157,15 +155,28 @@ class Extended:
         self.kept.append((message, lambda: names.pop(name, None)))
         await self.send_kept()
 
-    async def whole_batch(self, stand_in: bytes) -> None:
-        """What drivers send for each run of a prepared statement, in one step. Its Sync is left to the caller."""
-        bind, describe = peek.split_executed(stand_in[1:])
-        await self.bind(bind)
-        if describe:
-            self.kept.append((describe, None))
-        await self.execute(_EXECUTE, ends_batch=True)
+    def recall(self, stand_in: bytes) -> Call | None:
+        """The call for a whole batch whose plan is cached, which can go straight to the session.
 
-    async def execute(self, message: bytes, *, ends_batch: bool = False) -> None:
+        Its portal is not remembered: it runs to its end, so a later Execute can start nothing.
+        """
+        statements, transaction = self._statements, self._session.transaction
+        bind, data, kinds = peek.split_executed(stand_in[1:])
+        _, name, formats, values, result_formats = bind_fields(bind)
+        if b"" in statements.portals or (prepared := statements.prepared.get(name)) is None:
+            return None
+        plan = prepared.current_plan(self._session.text.plans, statements.caches.generation)
+        if plan is None or not (plan.may_wait or plan.control):
+            return None
+        if plan.control and transaction and (values or prepared.types or not transaction.explicit):
+            return None  # see `_answers_first`
+        bound = Bound.of(prepared.types, formats, values) if values or prepared.types else NO_VALUES
+        call = Call(plan, prepared.text, bound, Payload(data, statements.replies.relay(plan), True, kinds))
+        if any(result_formats):
+            call.fetch = Fetch(result_formats)
+        return call
+
+    async def execute(self, message: bytes) -> None:
         execute = read(message)
         assert isinstance(execute, Execute)
         statements, bound = self._statements, self._bound
@@ -179,7 +190,7 @@ class Extended:
             bound = None
         portal = bound[1] if bound else statements.portals.get(self._name(execute.portal))
         fetch, job, place = Fetch(portal.result_formats if portal else (), execute.max_rows), None, 0
-        if portal and not (ends_batch or portal.started):
+        if portal and not portal.started:
             job, place = await self.ahead.place_of(portal, fetch, self._parsed)
         messages = [*self.kept, (message, None)]
         if self._unsent and not self._session.waiting:
@@ -196,12 +207,12 @@ class Extended:
         if not bound:
             await self._refuse_if_changed(portal)
         plan = portal.plan
-        only = ends_batch or self._session.transaction is not None or await self._is_alone_in_batch(plan)
-        final = ends_batch or (bool(self._inbox) and self._inbox[0][0] == SYNC)
+        only = self._session.transaction is not None or await self._is_alone_in_batch(plan)
+        final = bool(self._inbox) and self._inbox[0][0] == SYNC
         relay = statements.replies.relay(plan)
         payload = Payload.extended(messages, relay, shares_packet)
         call = Call(plan, portal.text, portal.bound, payload, only and not job)
-        if repeatable and shares_packet and not ends_batch and len(self._inbox) > len(messages):
+        if repeatable and shares_packet and len(self._inbox) > len(messages):
             call = self._with_repeats(call, [message for message, _ in messages])
         call.final, call.fetch = final, fetch
         if job:

@@ -42,18 +42,18 @@ class KnownReads:
 
     def whole(self, data: bytes) -> bool | None:
         """For a read from the socket that is exactly one of the commonest requests."""
-        if (raw := peek.query_text(data)) is not None:
-            return self._query(data, raw)
-        if (name := peek.executed_statement(data)) is None:
+        if data[0] == QUERY:
+            return None if (raw := peek.query_text(data)) is None else self._query(data, raw)
+        if (name := peek.executed_statement(data)) is None or (prepared := self._prepared.get(name)) is None:
             return None
-        if (prepared := self._known(name)) is None or not self._is_open():
-            plan = (prepared := self._prepared.get(name)) and prepared.plan
-            # Any other may be a COPY, during which Postgres discards the Sync.
-            return False if plan and (plan.may_wait or plan.control) else None
         if portal := self._portals.get(b""):
             if not (portal.started and portal.plan.may_wait):
                 return None  # it must be remembered until the Bind has succeeded
             del self._portals[b""]
+        if (plan := prepared.plan) and not plan.plain:
+            return False
+        if not (self._known(name) and self._is_open()):
+            return None
         self._naming = False
         self._backend.send(data, _SKIMMED_BATCH, synced=True)
         self._count()

@@ -19,6 +19,7 @@ from pginterlock.upstream.payload import AS_TEXT, Fetch, Payload, RepeatedPayloa
 
 SHOWN_VALUES = 100
 SHOWN_VALUE = 200  # characters
+_READ = SHOWN_VALUE * 4 + 4  # bytes that are sure to hold more
 
 _NOTHING = Payload(b"", Result())
 
@@ -79,7 +80,10 @@ class Call:
     @property
     def size(self) -> int:
         """Of its text and values."""
-        return len(self.text) + sum(map(len, filter(None, self.bound.values)))
+        size = len(self.text)
+        for value in self.bound.values:
+            size += len(value) if value else 0
+        return size
 
     @property
     def statement(self) -> Statement:
@@ -88,10 +92,10 @@ class Call:
     def masked(self) -> tuple[str, list[str | None]]:
         """The text and the values, as a ticket or the record may keep them."""
         text, secret = self.masked_text()
-        if not self.bound.values or secret is None:
-            return text, []
-        count = min(len(self.bound.values), SHOWN_VALUES)
-        return text, [MASK if index + 1 in secret else _shown(self.bound, index) for index in range(count)]
+        bound, shown = self.bound, []
+        for index in range(len(bound.values[:SHOWN_VALUES])) if bound.values and secret is not None else ():
+            shown.append(MASK if secret and index + 1 in secret else _shown(bound, index))
+        return text, shown
 
     def masked_text(self, longest: int = LARGE_TEXT) -> tuple[str, Collection[int] | None]:
         """With the numbers of the parameters that are secret; None if any may be. Longer text is not parsed."""
@@ -170,13 +174,15 @@ def _shown(bound: Bound, index: int) -> str | None:
     value = bound.values[index]
     if value is None:
         return None
-    loaded: object = None
-    if not bound.formats[index]:
-        loaded = value[: SHOWN_VALUE * 4 + 4].decode(errors="replace")
-    elif len(value) <= LARGE_TEXT:
-        try:
-            loaded = _binary_loader(type_of(bound, index)).load(value)
-        except Exception:  # the bytes are the client's, and each type's loader fails in its own way
-            loaded = None
-    text = f"\\x{value[:SHOWN_VALUE].hex()}" if loaded is None or isinstance(loaded, bytes) else str(loaded)
+    text = (
+        _from_binary(value, type_of(bound, index)) if bound.formats[index] else value[:_READ].decode("utf-8", "replace")
+    )
     return text if len(text) <= SHOWN_VALUE else f"{text[:SHOWN_VALUE]}…"
+
+
+def _from_binary(value: bytes, oid: int) -> str:
+    try:
+        loaded = _binary_loader(oid).load(value) if len(value) <= LARGE_TEXT else None
+    except Exception:  # the bytes are the client's, and each type's loader fails in its own way
+        loaded = None
+    return f"\\x{value[:SHOWN_VALUE].hex()}" if loaded is None or isinstance(loaded, bytes) else str(loaded)

@@ -1,6 +1,7 @@
 """Whoever sends statements to a GuardedSession."""
 
 from pginterlock.holds.ticket import Ticket
+from pginterlock.policy.verdict import Action, Verdict
 from pginterlock.upstream.credentials import Credentials
 
 
@@ -20,6 +21,11 @@ class Caller:
 
     def notice(self, severity: str, sqlstate: str, message: str) -> None:
         """Tell it something now."""
+
+    def warn(self, verdict: Verdict, more: str = "") -> None:
+        for match in verdict.matches:
+            if match.action is Action.WARN:
+                self.notice("WARNING", "01000", f"interlock: warning (rule {match.rule}): {match.message}{more}")
 
     def check_present(self) -> None:
         """Raise if it has gone, so that nobody is asked on its behalf and no approval is spent."""

@@ -9,76 +9,60 @@ import itertools
 import math
 import time
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
+from pginterlock.gates.call import Call
+from pginterlock.gates.commit_entry import Unsent
 from pginterlock.gates.measure import Measured, MeasureGate
 from pginterlock.gates.outbox import Waiting
 from pginterlock.gates.services import Rulebook
 from pginterlock.gates.settings import Principal
 from pginterlock.gates.transaction import Transaction
-from pginterlock.policy.subject import NO_SPEND, Spend
+from pginterlock.policy.subject import Spend
 from pginterlock.radius.backend import Row
-from pginterlock.radius.measure import FIRE_DEFERRED, NOT_AS_FORECAST, Leaf, as_forecast_sql, changes_row, changes_sql
-from pginterlock.radius.proof import Proof
-from pginterlock.upstream.own_queries import OwnQueries
+from pginterlock.radius.measure import Leaf, as_forecast_sql, changes_row, changes_sql
 
 MOST_OUTCOMES = 16
 DISTRUST_SECONDS = 600  # after a wrong forecast, which leaves an error in the server's log
 
-_SAVEPOINT = '"interlock:forecast"'
 _TRUSTED = 0.0  # in `distrusted`, in place of the time until which it is not
 
-_Ranges = tuple[tuple[Leaf, tuple[int, int]], ...]  # the fewest and the most rows
+# The rows that have been reported so far, and then the fewest and the most for each write that is still to be sent.
+Ranges = tuple[tuple[Leaf, int] | tuple[Leaf, int, int], ...]
 
 
-class Forecast(NamedTuple):
+@dataclass(slots=True)
+class Forecast:
     outcomes: dict[str | None, Measured]  # by the first column of the measuring query
     most: Measured
     sql: str  # fails unless the measurement is among them
     argument: str  # the outcomes, for that
-    settled: bool  # the rules pass it whatever the budget and the tables' sizes are
     sized: bool  # a rule needs a table's size
     provable: bool  # it writes, and no extension in the database keeps rows where the counters do not see them
+    # The totals of the agent's two budgets with which the rules are known to pass it.
+    passes_with: tuple[range, ...] = (range(0), range(0))
 
 
-class Condition:
-    """The statements that go ahead of a COMMIT on a forecast, and what came of them.
-
-    The forecast lapses in about a second. A statement that waits longer for a lock is judged afresh, by the rules of
-    that moment, and cannot commit if the proxy has gone meanwhile.
-    """
-
-    RECOVERY = (f"ROLLBACK TO {_SAVEPOINT}", f"RELEASE {_SAVEPOINT}")  # if it is `unmet`
-    _BEFORE = ((FIRE_DEFERRED, ()), (f"SAVEPOINT {_SAVEPOINT}", ()))
-    _AFTER = (f"RELEASE {_SAVEPOINT}", ())
-
-    def __init__(self, queries: OwnQueries, forecast: Forecast, transaction: Transaction, proof: Proof | None) -> None:
-        lapses = str(round(time.monotonic() - transaction.began) + 1)
-        count = (
-            (proof.sql, (forecast.argument, lapses, proof.stamp))
-            if proof
-            else (forecast.sql, (forecast.argument, lapses))
-        )
-        self.batch = queries.fixed(*self._BEFORE, count, self._AFTER)
-        self._forecast = forecast
-
-    @property
-    def met(self) -> bool:
-        return len(self.batch.results) > len(self._BEFORE)
-
-    @property
-    def unmet(self) -> bool:
-        """It failed on the count, and not on a deferred trigger or a cancel."""
-        error = self.batch.error or {}
-        return error.get("C") == NOT_AS_FORECAST and len(self.batch.results) == len(self._BEFORE)
-
-    @property
-    def proof_lapsed(self) -> bool:
-        return self.batch.results[len(self._BEFORE)][0][1] is not None
-
-    @property
-    def found(self) -> Measured:
-        return self._forecast.outcomes[self.batch.results[len(self._BEFORE)][0][0]]
+def expect(transaction: Transaction, waiting: Sequence[Waiting]) -> tuple[Ranges, Unsent] | None:
+    """What the transaction will have reported once these calls have run. None if that would say too little."""
+    if transaction.reported is None:
+        return None
+    ranges: Ranges = (*transaction.reported.items(),)
+    unsent: list[tuple[Call, int | None]] = []
+    for _, call, decision, _, within in waiting:
+        plan, counts = call.plan, decision.counts
+        counted = counts[0].rows if counts and counts[0].basis == "counted" else None
+        rows = plan.most_rows if counted is None else counted
+        if decision.loosened or (rows is None if plan.leaf else not plan.reports_changes):
+            return None
+        if plan.leaf:
+            ranges += ((plan.leaf, counted or 0, (rows or 0) * call.times),)
+            if call.times > MOST_OUTCOMES or len(unsent) > MOST_OUTCOMES:
+                return None
+        if within and not plan.plain:
+            for one in call.each():
+                unsent.append((one, rows))
+    return ranges, unsent
 
 
 class Forecasts:
@@ -86,57 +70,41 @@ class Forecasts:
         self._rulebook = rulebook
         self._measure = measure
         self._database = rulebook.caches.of((principal.cluster, principal.database))
-        self._cache = rulebook.caches.of(principal)
+        self.known = rulebook.caches.of(principal).forecasts
 
-    def ranges(self, transaction: Transaction, unsent: Sequence[Waiting]) -> _Ranges | None:
-        """What the transaction will have reported once these calls have run. None if that would say too little."""
-        if transaction.reported is None:
-            return None
-        ranges = {leaf: (rows, rows) for leaf, rows in transaction.reported.items()}
-        for _, call, decision, _, _ in unsent:
-            plan = call.plan
-            if decision.loosened:
-                return None
-            if plan.leaf:
-                low, high = ranges.get(plan.leaf, (0, 0))
-                counted = decision.counts[0].rows if decision.counts and decision.counts[0].basis == "counted" else None
-                if (rows := plan.most_rows if counted is None else counted) is None:
-                    return None
-                ranges[plan.leaf] = (low + (counted or 0), high + rows * call.times)
-            elif not plan.reports_changes:
-                return None
-        return tuple(ranges.items())
-
-    def known(self, ranges: _Ranges) -> Forecast | None:
-        return self._cache.forecasts.get(ranges)
-
-    async def make(self, ranges: _Ranges, transaction: Transaction) -> Forecast | None:
-        """None unless such a transaction has measured as it reported before, and the rules pass it without a budget."""
-        leaves, caches, tables = tuple(leaf for leaf, _ in ranges), self._rulebook.caches, self._database.tables
+    async def make(self, ranges: Ranges, transaction: Transaction) -> Forecast | None:
+        """None unless such a transaction has measured as it reported before."""
+        totals: dict[Leaf, range] = {}
+        for leaf, *rows in ranges:
+            before = totals.get(leaf, range(1))
+            totals[leaf] = range(before.start + rows[0], before.stop + rows[-1])
+        leaves, caches, tables = tuple(totals), self._rulebook.caches, self._database.tables
         if self._database.distrusted.get(leaves) != _TRUSTED or any(oid not in tables for oid, _ in leaves):
             return None
-        if math.prod(high - low + 1 for _, (low, high) in ranges) > MOST_OUTCOMES:
+        if math.prod(map(len, totals.values())) > MOST_OUTCOMES:
             return None
         outcomes: dict[str | None, Measured] = {}
         generation = caches.generation
         uncounted = await self._measure.uncounted(transaction)
-        for counts in itertools.product(*(range(low, high + 1) for _, (low, high) in ranges)):
+        for counts in itertools.product(*totals.values()):
             row = changes_row(dict(zip(leaves, counts, strict=True)))
             outcomes[row[0]] = most = await self._measure.interpret(row, transaction, uncounted)
-        sized = any(self._measure.wanted_sizes(found, transaction) for found in outcomes.values())
-        settled = not (sized or self._rulebook.policy.uses("budget"))
-        sql = as_forecast_sql(changes_sql(tuple(uncounted)))
-        forecast = Forecast(
-            outcomes, most, sql, "".join(map(str, outcomes)), settled, sized, bool(leaves and not uncounted)
-        )
-        if settled and not self.passes(forecast, transaction, NO_SPEND):
+        if not caches.may_keep(generation, self._rulebook.policy.expires):
             return None
-        if caches.may_keep(generation, self._rulebook.policy.expires):
-            return self._cache.forecasts.put(ranges, forecast)
-        return None
+        forecast = Forecast(
+            outcomes,
+            most,
+            sql=as_forecast_sql(changes_sql(tuple(uncounted))),
+            argument="".join(map(str, outcomes)),
+            sized=any(self._measure.wanted_sizes(found, transaction) for found in outcomes.values()),
+            provable=bool(leaves and not uncounted),
+        )
+        return self.known.put(ranges, forecast)
 
     def passes(self, forecast: Forecast, transaction: Transaction, budget: Spend) -> bool:
         """Whether no rule matches any outcome. `budget` includes the rows of the largest."""
+        if budget.rows in forecast.passes_with[0] and budget.inserted in forecast.passes_with[1]:
+            return True
         most, measure = forecast.most.spend, self._measure
         for outcome in forecast.outcomes.values():
             found = measure.with_known_sizes(outcome, transaction) if forecast.sized else outcome
@@ -150,6 +118,9 @@ class Forecasts:
                 )
                 if measure.judge(found, transaction, spent).verdict.matches:
                     return False
+        if not forecast.sized:
+            kinds = zip(self._rulebook.policy.budget, budget, most, strict=True)
+            forecast.passes_with = tuple(each.alike(total, rows) if rows else range(1) for each, total, rows in kinds)
         return True
 
     def learn(self, transaction: Transaction, row: Row) -> None:

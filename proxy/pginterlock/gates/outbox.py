@@ -6,7 +6,6 @@ answer of their own wait here, so that they cost one round trip between them, al
 
 from bisect import bisect_right
 from collections.abc import Awaitable, Callable
-from typing import NamedTuple
 
 from pginterlock.gates.call import Call, CallFailed
 from pginterlock.gates.decision import Approval, Decision
@@ -26,13 +25,8 @@ MOST_BYTES = 1024 * 1024
 
 Send = Callable[[Backend, list[Part], bool], Awaitable[int]]
 
-
-class Waiting(NamedTuple):
-    part: int  # its place in the packet
-    call: Call
-    decision: Decision
-    approval: Approval
-    transaction: Transaction | None  # None outside one, and for BEGIN
+# With its place in the packet. The transaction is None outside one, and for BEGIN.
+Waiting = tuple[int, Call, Decision, Approval, Transaction | None]
 
 
 class Outbox:
@@ -53,9 +47,13 @@ class Outbox:
             self._outcome.count(verdict)
 
     def add(self, call: Call, decision: Decision, approval: Approval, transaction: Transaction | None) -> None:
-        self.calls.append(Waiting(len(self.parts), call, decision, approval, transaction))
+        self.calls.append((len(self.parts), call, decision, approval, transaction))
         self.parts.append(call.payload)
         self._size += len(call.payload.data)
+
+    @property
+    def unsent(self) -> list[Call]:
+        return [call for _, call, *_ in self.calls]
 
     @property
     def full(self) -> bool:

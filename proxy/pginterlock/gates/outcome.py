@@ -3,12 +3,11 @@
 import contextlib
 import logging
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Mapping
 
 from pginterlock.gates import sightings
 from pginterlock.gates.call import Call
-from pginterlock.gates.commit_entry import describe, expected, is_as_described
+from pginterlock.gates.commit_entry import Unsent, describe
 from pginterlock.gates.decision import Approval, Decision
 from pginterlock.gates.needs import Needs
 from pginterlock.gates.plan import Plan
@@ -26,15 +25,11 @@ from pginterlock.policy.verdict import Verdict
 from pginterlock.radius.backend import BackendError
 from pginterlock.radius.evidence import RowCount
 from pginterlock.radius.measure import OPERATIONS, Key
-from pginterlock.record.commit_body import CommitBody
 from pginterlock.record.write_ahead import WriteAheadError
 from pginterlock.sql.facts import Effect
 from pginterlock.sql.off_loop import INLINE_CHARACTERS, off_loop
 from pginterlock.store.store import StoreError
 from pginterlock.upstream.payload import StatementFailed
-
-if TYPE_CHECKING:
-    from pginterlock.gates.outbox import Waiting
 
 log = logging.getLogger(__name__)
 
@@ -44,11 +39,17 @@ _LOOKS_LIKE_A_WRITE = re.compile(r"\s*(insert|update|delete|merge)\b", re.IGNORE
 _RECORDED_ALONE = (Effect.SCHEMA, Effect.MAINTENANCE, Effect.CODE)
 
 
-_Intended = tuple[str, CommitBody, Mapping[Key, int | None]]  # an entry that is written ahead: its id, body and changes
+# An entry that is written ahead: its id, its statements' rows, the number that it omits, and its changes.
+_Intended = tuple[str, list[int | None], int, Mapping[Key, int | None]]
 
 
 async def _masked(call: Call) -> str:
     return (await off_loop(len(call.text), call.masked_text))[0]
+
+
+def _any_writes(transaction: Transaction, unsent: Unsent) -> bool:
+    calls = (*transaction.transcript.calls, *(call for call, _ in unsent))
+    return any(call.plan.needs is Needs.TRANSACTION for call in calls)
 
 
 def _alone(call: Call, decision: Decision, approval: Approval) -> Transaction:
@@ -160,13 +161,13 @@ class Outcome:
 
         It is charged before COMMIT, so that transactions which commit together cannot all fit under the same limit.
         """
-        budget, uses, rows, inserted = self._services.budget, self._services.policy.uses, 0, 0
-        if spend.rows and uses("budget.rows"):
+        budget, rows, inserted = self._services.budget, 0, 0
+        if spend.rows:
             rows = await budget.charge(self._account, spend.rows)
-            transaction.charged(Spend(spend.rows))
-        if spend.inserted and uses("budget.inserted"):
+        if spend.inserted:
+            transaction.charged(Spend(spend.rows))  # in case the store fails now
             inserted = await budget.charge(self._account + INSERTS, spend.inserted)
-            transaction.charged(Spend(transaction.budget_charged.rows, spend.inserted))
+        transaction.charged(spend)
         return Spend(rows, inserted)
 
     async def refund(self, transaction: Transaction, keep: Spend = NO_SPEND) -> None:
@@ -180,34 +181,20 @@ class Outcome:
 
     # ---- Endings
 
-    def name(self, transaction: Transaction, unsent: Sequence[Call] = ()) -> None:
+    def name(self, transaction: Transaction, unsent: Unsent = ()) -> None:
         """Give a transaction that wrote its id in the record."""
-        wrote = (
-            transaction.changes
-            or transaction.schema.entries
-            or any(call.plan.needs is Needs.TRANSACTION for call in (*transaction.transcript.calls, *unsent))
-        )
+        wrote = transaction.changes or transaction.schema.entries or _any_writes(transaction, unsent)
         transaction.named(self._record.new_id() if wrote else None)
 
-    def intend(self, transaction: Transaction, xid: str | None, unsent: Sequence[Call] = ()) -> None:
+    def intend(self, transaction: Transaction, xid: str | None, unsent: Unsent = ()) -> None:
         """Write a named transaction's entry ahead, just before its COMMIT is sent. Raises a Refusal."""
         if id := transaction.record_id:
-            body, tables = describe(self._database, self._text.last_scope, transaction, unsent)
+            body, tables, rows = describe(self._database, self._text.last_scope, transaction, unsent)
             try:
                 self._record.intend(id, self._agent, body, tables, self._principal.cluster, xid)
             except WriteAheadError as error:
                 raise unavailable(str(error)) from None
-            self._intended = (id, body, transaction.changes)
-
-    def intend_forecast(self, transaction: Transaction, waiting: Iterable["Waiting"]) -> None:
-        """The same, with calls that will go in COMMIT's packet. Each is taken to change the most rows that it can."""
-        unsent: list[Call] = []
-        for _, call, decision, _, within in waiting:
-            if within and not call.plan.plain:
-                counted = decision.counts and decision.counts[0].basis == "counted"
-                unsent += expected(call, decision.counts[0].rows if counted else call.plan.most_rows)
-        self.name(transaction, unsent)
-        self.intend(transaction, None, unsent)
+            self._intended = (id, rows, body["omitted"], transaction.changes)
 
     def intend_alone(self, call: Call, decision: Decision, approval: Approval) -> None:
         """The same for a statement that is about to run outside any transaction, and so will commit by itself."""
@@ -235,9 +222,10 @@ class Outcome:
         if transaction.schema.changed:
             self._services.caches.forget()
             self._services.recent.add(self._principal, transaction.schema.relations_made)
+        committed = transaction.phase is Phase.COMMITTED
         if transaction.record_id:
-            self._enter(transaction.record_id, transaction)
-        if transaction.phase is Phase.COMMITTED:
+            self._enter(transaction.record_id, transaction, committed)
+        if committed:
             for (_, operation), rows in transaction.changes.items():
                 if rows and operation in OPERATIONS:
                     self._meter.rows_committed(self._agent, operation, rows)
@@ -278,7 +266,7 @@ class Outcome:
         if call.plan.facts.effect in _RECORDED_ALONE:
             self._services.caches.forget()
             record_id = self._intended[0] if self._intended else self._record.new_id()
-            self._enter(record_id, _alone(call, decision, approval))
+            self._enter(record_id, _alone(call, decision, approval), committed=True)
         if approval.ticket:
             await self._close_ticket(approval.ticket, Ending("ran", transaction=record_id))
 
@@ -295,13 +283,14 @@ class Outcome:
             error = self._shown(StatementFailed(call.payload.result), call)
             await self._close_ticket(approval.ticket, Ending("failed", error=error))
 
-    def _enter(self, record_id: str, transaction: Transaction) -> None:
-        _, body, changes = self._take_intended() or (None, None, None)
-        committed = transaction.phase is Phase.COMMITTED
-        if body and committed and transaction.changes == changes and is_as_described(body, transaction):
+    def _enter(self, record_id: str, transaction: Transaction, committed: bool) -> None:
+        intended, self._intended = self._intended, None
+        transcript = transaction.transcript
+        actual = (record_id, [call.rows for call in transcript.calls], transcript.omitted, transaction.changes)
+        if committed and intended == actual:
             self._record.confirm(record_id)
         else:
-            body, tables = describe(self._database, self._text.last_scope, transaction)
+            body, tables, _ = describe(self._database, self._text.last_scope, transaction)
             self._record.append("commit", self._agent, body, id=record_id, tables=tables)
 
     async def _close_ticket(self, ticket: Ticket, ending: Ending) -> None:

@@ -9,7 +9,7 @@ from pginterlock.gates.decision import Decision
 from pginterlock.gates.needs import Needs
 from pginterlock.holds.retry_store import Filter
 from pginterlock.policy.subject import Subject
-from pginterlock.radius.measure import Leaf
+from pginterlock.radius.measure import Key, Leaf
 from pginterlock.radius.proof import Access
 from pginterlock.sql.catalog import Catalog
 from pginterlock.sql.facts import Control, Facts, Statement
@@ -58,6 +58,7 @@ class Plan:
     hidden: frozenset[str] | None  # the sensitive columns within its reach; None: all of them
     near_secrets: bool  # `hidden` is not empty
     targets: tuple[str | None, ...]  # for each Write, its table as Measure names it; None if temporary or unknown
+    reports: Key | None  # the table and operation under which the record adds up its command tag
     filters: tuple[Filter, ...]  # for the retry guard: one for each table written, as yet with no rows or text
     wants_cost: bool  # some rule may turn on the planner's cost
 
@@ -107,6 +108,7 @@ class PlanCache:
         self._by_text: Bounded[bytes, tuple[Plan, ...]] = Bounded(ENTRIES)
         # The same by text with every digit made a 1, which is quicker. Empty where that hides too much.
         self._by_mask: Bounded[bytes, tuple[Plan, ...]] = Bounded(ENTRIES)
+        self._latest: tuple[bytes, bytes | None] = (b"", None)  # a text, and its key
 
     def find(self, statement: Statement) -> Plan | None:
         return self._by_facts.get(statement.facts) or self._by_facts.get(statement.text)
@@ -131,7 +133,9 @@ class PlanCache:
             return masked
         if 0 in raw or not self._by_text:
             return ()
-        plans = self._by_text.get(raw) or ((key := text_key(raw)) and self._by_text.get(b"\0" + key)) or ()
+        if raw != self._latest[0]:  # a write's is asked for twice
+            self._latest = raw, None if raw in self._by_text else text_key(raw)
+        plans = self._by_text.get(raw) or ((key := self._latest[1]) and self._by_text.get(b"\0" + key)) or ()
         # Strings and comments vary in more than their digits, and would only crowd the rest out.
         if plans and masked is None and len(raw) <= _MASK_SIZE and _QUOTE not in raw and b"/*" not in raw:
             self._by_mask.put(mask, plans if mask_decides(raw) else ())

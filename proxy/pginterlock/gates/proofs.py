@@ -25,9 +25,10 @@ class Proofs:
             self.due = accesses
         return proof
 
-    def lapsed(self, accesses: Accesses) -> None:
-        self._proofs.put(accesses, None)
-        self._waits.put(accesses, AFTER_A_LAPSE)
+    def lapsed(self, accesses: Accesses | None) -> None:
+        if accesses and self._proofs.get(accesses):
+            self._proofs.put(accesses, None)
+            self._waits.put(accesses, AFTER_A_LAPSE)
 
     async def make(self) -> None:
         accesses, self.due = self.due, None

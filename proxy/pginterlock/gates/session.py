@@ -1,33 +1,30 @@
-"""The path of a write. Read `execute` and `commit` first: the rest of the file is their steps, in order.
+"""The path of a write. Read `execute` first: its steps follow in order, and those of `commit` are in commit.py.
 
 The backend is read-only by default. `_open` lifts that for a transaction, and `commit` is the only way for one to end
 with its writes. The one exception is `_run`, for an allowed or approved statement that no transaction can hold.
 """
 
 import asyncio
-import time
 from collections.abc import Awaitable
-from contextlib import suppress
 from functools import partial
 
 from pginterlock.gates import refusal
 from pginterlock.gates.approval import Approvals
 from pginterlock.gates.call import Call, CallFailed
 from pginterlock.gates.caller import Caller
+from pginterlock.gates.commit import Commits, Parts
 from pginterlock.gates.decision import PASSED, Approval, Decision
 from pginterlock.gates.effects import EffectWatch
 from pginterlock.gates.estimate import EstimateGate
-from pginterlock.gates.forecast import Condition, Forecast, Forecasts
 from pginterlock.gates.foresight import Foresight
 from pginterlock.gates.job import Job
-from pginterlock.gates.measure import Measured, MeasureGate
+from pginterlock.gates.measure import MeasureGate
 from pginterlock.gates.mode import mode_of
 from pginterlock.gates.needs import Needs
 from pginterlock.gates.outbox import Outbox
 from pginterlock.gates.outcome import Outcome
 from pginterlock.gates.plan import Plan
 from pginterlock.gates.polite import Polite
-from pginterlock.gates.proofs import Proofs
 from pginterlock.gates.refusal import Refusal
 from pginterlock.gates.reprieve import Reprieves
 from pginterlock.gates.resends import writes
@@ -37,22 +34,19 @@ from pginterlock.gates.snapshots import Snapshots, promises
 from pginterlock.gates.text import TextGate
 from pginterlock.gates.transaction import Chain, Phase, Transaction
 from pginterlock.gates.watch import Watch
-from pginterlock.policy.verdict import Action, Verdict
+from pginterlock.policy.verdict import Verdict
 from pginterlock.radius.backend import BackendError
 from pginterlock.radius.evidence import RowCount
-from pginterlock.radius.measure import FIRE_DEFERRED, XID, ZERO_COUNTERS, changes_sql
-from pginterlock.record.marker import PREFIX
+from pginterlock.radius.measure import ZERO_COUNTERS
 from pginterlock.sql.facts import Control, Effect, Statement
 from pginterlock.sql.setting_values import boolean
-from pginterlock.sql.tree import quote
 from pginterlock.store.store import StoreError
 from pginterlock.upstream import packet
 from pginterlock.upstream.backend import FAILED, IDLE, Backend, StateUnknown
-from pginterlock.upstream.own_queries import OwnQueries, QueryBatch
+from pginterlock.upstream.own_queries import OwnQueries
 from pginterlock.upstream.payload import Payload, StatementFailed
 from pginterlock.upstream.settings import depends_on_settings
 
-_MARK = "SELECT pg_catalog.pg_logical_emit_message(true, $1::pg_catalog.text, $2::pg_catalog.text)"
 # Each savepoint statement's name in an error, and its command tag.
 _SAVEPOINTS = {
     "savepoint": ("SAVEPOINT", b"SAVEPOINT"),
@@ -105,10 +99,9 @@ class GuardedSession:
         self.watch = Watch(services, principal, agent, backend, queries, self._caller, lambda: self.transaction)
         self._cancelling: asyncio.Future[None] | None = None
         self._running: Call | None = None  # the latest call, if an error in it may be that of a resend
-        self._forecasts = Forecasts(services, principal, self._measure)
-        self._proofs = Proofs(queries)
-        self._outbox = Outbox(backend, self.outcome)
-        self._condition: Condition | None = None  # of the latest COMMIT on a forecast
+        self._outbox = outbox = Outbox(backend, self.outcome)
+        parts = (self.mode, self.outcome, self._measure, self._approvals, self._snapshots, self.watch)
+        self._commits = Commits(services, principal, Parts(backend, queries, outbox, self._caller, *parts))
         self._counters_dirty = False  # the backend's counters may still hold rows from before
 
     async def execute(self, call: Call) -> None:
@@ -196,42 +189,8 @@ class GuardedSession:
             if transaction.dry_run:
                 raise refusal.dry_run_commit()
             measured = transaction.needs_measure and not self._settings.standby
-            if not (measured and await self._committed_as_forecast(transaction, payload)):
-                # Measure
-                started = time.perf_counter()
-                found, xid = await self._count(transaction) if measured else await self._uncounted(transaction)
-
-                # Hold. A grant is asked again even if no row changed: it may have been revoked since its DDL ran.
-                if (
-                    found
-                    and not transaction.stopped
-                    and (
-                        found.counts
-                        or found.effects
-                        or transaction.overruns
-                        or transaction.rehearsed
-                        or transaction.grant
-                    )
-                ):
-                    await self._approve_commit(transaction, found, started)
-
-                # Commit
-                transaction.snapshotted(await self._snapshots.seal(transaction))
-                if self._resends.any or self._caller.claimed:
-                    await self._commits_once(transaction, xid)
-                last = self.queries.batch()
-                if found:
-                    self._mark(last, transaction, xid)
-                    self._seal(last, transaction)
-                self.queries.check_cancelled()
-                self.watch.check()
-                try:
-                    self.outcome.intend(transaction, xid)
-                except Refusal as error:
-                    self.queries.forget()  # `last` will not be sent
-                    self.mode.refuse(error)
-                transaction.move_to(Phase.COMMITTING)
-                await self._send_commit(last, payload)
+            if not (measured and await self._commits.on_forecast(transaction, payload)):
+                await self._commits.in_full(transaction, payload, measured=measured)
         except (Refusal, BackendError, StatementFailed) as error:
             transaction.failed(error, None)
             skipped = payload and not payload.failed and transaction.phase is not Phase.COMMITTING
@@ -239,8 +198,6 @@ class GuardedSession:
             if payload and skipped and (rest := payload.without_execute()):
                 await self.send(rest)  # on a direct connection, only its Execute could fail
             raise
-
-        # Record
         self._leave(transaction, Phase.COMMITTED)
         await self.outcome.committed(transaction)
 
@@ -338,7 +295,7 @@ class GuardedSession:
             except CallFailed as error:
                 if isinstance(error.error, Refusal) and error.error.rules and job.foreseen:
                     self.outcome.count(job.foreseen[error.call.place].decision.verdict)
-                    self._warn(
+                    self._caller.warn(
                         Verdict.of(*(m for each in job.foreseen.values() for m in each.decision.verdict.matches))
                     )
                 raise
@@ -403,15 +360,8 @@ class GuardedSession:
                 approval = await self._approvals.for_statement(call, decision, transaction, again)
             except StoreError as error:
                 raise refusal.store_failing(error) from error
-        self._warn(decision.verdict, refusal.safe_forms(decision.effects))
+        self._caller.warn(decision.verdict, refusal.safe_forms(decision.effects))
         return approval
-
-    def _warn(self, verdict: Verdict, more: str = "") -> None:
-        for match in verdict.matches:
-            if match.action is Action.WARN:
-                self._caller.notice(
-                    "WARNING", "01000", f"interlock: warning (rule {match.rule}): {match.message}{more}"
-                )
 
     async def _run(self, call: Call, decision: Decision, approval: Approval, transaction: Transaction | None) -> None:
         plan, ticket, backend = call.plan, approval.ticket, self._backend
@@ -522,15 +472,15 @@ class GuardedSession:
         if self._counters_dirty:
             self._counters_dirty = False
             queries.send(queries.batch(ZERO_COUNTERS), sync=True)
-        if self._proofs.due and writable:
-            await self._proofs.make()
+        if self._commits.proofs.due and writable:
+            await self._commits.proofs.make()
         access = "READ WRITE" if writable else "READ ONLY"
         self.transaction, outbox = Transaction(bool(begin or chain), writable, chain, self._is_recent), self._outbox
         if writable and self.records:
             self.transaction.record()
         if begin is None:
             modes = f"{chain.characteristics} {access}" if chain else access * self.mode.backstop
-            outbox.add_own(queries.batch(f"BEGIN {modes}"))
+            outbox.add_own(queries.fixed(((f"BEGIN {modes}", (), True),)))
             return
         lifts, payload = writable and self.mode.backstop, begin.payload
         if lifts and payload.simple:  # a comment may end its text, hence the new line
@@ -606,165 +556,10 @@ class GuardedSession:
         await self._open(chain.writable, chain=chain)
         await self.flush()
 
-    # ---- The steps of `commit`
-
-    async def _commits_once(self, transaction: Transaction, xid: str | None) -> None:
-        try:
-            await self._resends.before_commit(transaction)
-        except StoreError as error:
-            raise refusal.store_failing(error) from error
-        if self._caller.claimed:
-            await self._caller.committing(xid)
-
     def _warn_of_empty_transaction(self) -> None:
         """dbt sends such a transaction and means nothing by it, so it cannot be refused."""
         if self._services.policy.rules:
             self._caller.notice("WARNING", "25001", refusal.EMPTY_TRANSACTION)
-
-    async def _committed_as_forecast(self, transaction: Transaction, payload: Payload | None) -> bool:
-        """Count and commit in one round trip, if the rules pass all that it is expected to measure."""
-        if not self._needs_only_the_rules(transaction):
-            return False
-        forecasts, started = self._forecasts, time.perf_counter()
-        if (ranges := forecasts.ranges(transaction, self._outbox.calls)) is None:
-            return False
-        forecast = forecasts.known(ranges) or await forecasts.make(ranges, transaction)
-        if forecast is None or not (forecast.settled or await self._fits(forecast, transaction)):
-            return False
-        self._services.meter.gate_seconds("measure", time.perf_counter() - started)
-
-        transaction.measured(forecast.most.totals)
-        try:
-            self.outcome.intend_forecast(transaction, self._outbox.calls)
-        except Refusal:  # the full count will meet the same failure, and report it
-            await self.outcome.refund(transaction)
-            return False
-        accesses = transaction.accesses if forecast.provable else None
-        proof = self._proofs.of(accesses) if accesses else None
-        self._condition = condition = Condition(self.queries, forecast, transaction, proof)
-        self._seal(condition.batch, transaction)
-        self.queries.check_cancelled()
-        self.watch.check()
-        transaction.move_to(Phase.FORECAST)
-        try:
-            await self._send_commit(condition.batch, payload)
-        except (CallFailed, BackendError):
-            transaction.reopen()
-            self.outcome.withdraw()
-            await self.outcome.refund(transaction)
-            if not condition.unmet:
-                raise
-            if accesses and proof:
-                self._proofs.lapsed(accesses)
-            if self._backend.unsynced:
-                await self.queries.sync()
-            await self.queries.ask_all(*Condition.RECOVERY)
-            return False
-        if accesses and proof and condition.proof_lapsed:
-            self._proofs.lapsed(accesses)
-        found = condition.found
-        transaction.measured(found.totals)
-        if found is not forecast.most:
-            await self.outcome.refund(transaction, keep=found.spend)
-        return True
-
-    def _needs_only_the_rules(self, transaction: Transaction) -> bool:
-        """Whether it may commit whenever no rule matches, with nothing more to ask or to add."""
-        record = self._services.record
-        if self._resends.any and self._resends.may_be_one(
-            [*transaction.transcript.calls, *(each.call for each in self._outbox.calls)]
-        ):
-            return False
-        return (transaction.explicit or self.mode.wraps) and not (record.marking or record.blocked)
-
-    async def _fits(self, forecast: Forecast, transaction: Transaction) -> bool:
-        """Charge the budget for the most that the forecast allows, if the rules pass it with that."""
-        with suppress(StoreError):  # the full count will meet the store's failure too, and report it
-            if self._forecasts.passes(
-                forecast, transaction, await self.outcome.charge(transaction, forecast.most.spend)
-            ):
-                return True
-        await self.outcome.refund(transaction)
-        return False
-
-    async def _count(self, transaction: Transaction) -> tuple[Measured, str | None]:
-        """Fire the deferred triggers and read the backend's counters. With the xid, if it has one."""
-        if transaction.may_write_at_commit and (error := await self._measure.holdable_cursor()):
-            self.mode.refuse(error)
-        uncounted = await self._measure.uncounted(transaction)
-        count = self.queries.batch(FIRE_DEFERRED, changes_sql(tuple(uncounted)), XID)
-        count.never_repeats()
-        await self._outbox.flush(count)
-        transaction.move_to(Phase.MEASURING)
-        count.check()
-        (row,) = count.results[1]
-        found = await self._measure.interpret(row, transaction, uncounted)
-        transaction.measured(found.totals)
-        self._forecasts.learn(transaction, row)
-        return found, count.results[2][0][0]
-
-    async def _uncounted(self, transaction: Transaction) -> tuple[None, None]:
-        """For a transaction that has been read-only throughout."""
-        await self.flush()
-        transaction.move_to(Phase.MEASURING)
-        return None, None
-
-    async def _approve_commit(self, transaction: Transaction, found: Measured, started: float) -> None:
-        services, mode = self._services, self.mode
-        calls = transaction.transcript.calls
-        if found.users_table and not (transaction.explicit or mode.wraps or any(c.plan.writes for c in calls)):
-            # It was wrapped as a statement that changes no user's rows.
-            parameters = any(call.bound.values for call in calls)
-            what = f"this statement turns out to write to {found.users_table}, so it"
-            mode.refuse(refusal.needs_transaction(what, parameters=parameters), calls)
-        if cause := services.record.blocked:
-            mode.refuse(refusal.unavailable(cause))
-        try:
-            found = await self._measure.with_sizes(found, transaction)
-            decision = self._measure.judge(found, transaction, await self.outcome.charge(transaction, found.spend))
-            services.meter.gate_seconds("measure", time.perf_counter() - started)
-            if not decision.verdict.matches and not transaction.grant:
-                return
-            news = transaction.judged(decision.verdict)
-            if news.matches:
-                self.outcome.count(news)
-            if mode.holds_commit(transaction, decision, news) or transaction.grant:
-                # From here on it commits on a person's word or not at all, so it spends none of the budget.
-                await self.outcome.refund(transaction)
-                await self._approvals.for_commit(transaction, decision)
-            elif transaction.stopped:
-                await self.outcome.refund(transaction)
-            self._warn(news)
-        except StoreError as error:
-            mode.refuse(refusal.store_failing(error))
-
-    def _mark(self, last: QueryBatch, transaction: Transaction, xid: str | None) -> None:
-        """Name a transaction that wrote, and put that name in the WAL if the recorder is there to find it."""
-        record = self._services.record
-        self.outcome.name(transaction)
-        if transaction.record_id and record.marking:
-            self.queries.add(
-                last, _MARK, (PREFIX, record.marker_text(transaction.record_id, int(xid) if xid else None))
-            )
-            last.never_repeats()
-
-    def _seal(self, last: QueryBatch, transaction: Transaction) -> None:
-        """A holdable cursor or a re-deferred trigger runs during COMMIT, after the count. Stop it from writing."""
-        if self.mode.backstop:
-            # A subtransaction would undo the setting as it ends, so none may be open.
-            for name, *_ in transaction.savepoints:
-                if name == transaction.savepoints[0].name:
-                    self.queries.add(last, f"RELEASE {quote(name)}", keep=False)
-            self.queries.add(last, "SET TRANSACTION READ ONLY")
-
-    async def _send_commit(self, last: QueryBatch, payload: Payload | None) -> None:
-        """Postgres skips the COMMIT if anything in `last` fails."""
-        if payload is None:
-            self.queries.add(last, "COMMIT")
-        await self._outbox.flush(*[part for part in (last, payload) if part and part.data])
-        last.check()
-        if payload:
-            payload.check()
 
     def _leave(self, transaction: Transaction, phase: Phase) -> None:
         """The backend is no longer in the transaction."""
@@ -815,7 +610,7 @@ class GuardedSession:
             return self.watch.paused
         if not (self.transaction and plan and self._resends.any) or sqlstate.startswith(("25", "40", "5")):
             return None
-        unsent = [*(each.call for each in self._outbox.calls), *filter(None, [self._running])]
+        unsent = [*self._outbox.unsent, *filter(None, [self._running])]
         failing = next((number for number, call in enumerate(unsent, 1) if call.plan is plan), 0)
         if not (failing and writes(unsent[failing - 1 : failing])):
             return None
@@ -888,9 +683,9 @@ class GuardedSession:
     @property
     def committing(self) -> bool:
         """COMMIT has been sent and may have run, and its answer has not come."""
-        if self.phase is Phase.FORECAST and self._condition:
+        if self.phase is Phase.FORECAST:
             # A backend that is terminated sends all that it has to say first, so the answers show how far it came.
-            return self._backend.status != FAILED and (self._condition.met or not self._backend.said_why)
+            return self._backend.status != FAILED and (self._commits.as_forecast or not self._backend.said_why)
         return self.phase is Phase.COMMITTING
 
     async def close(self) -> None:

@@ -27,7 +27,7 @@ from pginterlock.radius.cascade import Change, consequences, reported_name
 from pginterlock.radius.catalog import look_up
 from pginterlock.radius.effects.predict import predictable
 from pginterlock.radius.estimate import bounded
-from pginterlock.radius.measure import Leaf
+from pginterlock.radius.measure import OPERATIONS, Key, Leaf
 from pginterlock.radius.proof import accesses_of
 from pginterlock.sql.catalog import Catalog, Relation
 from pginterlock.sql.facts import Effect, Facts, Name, Statement
@@ -234,6 +234,7 @@ class TextGate:
             hidden=hidden,
             near_secrets=near_secrets,
             targets=targets,
+            reports=_reports(facts, targets),
             filters=_filters(facts, relations, targets) if policy.uses("retry") else (),
             wants_cost=wants_cost,
             reports_changes=bool(leaf)
@@ -275,6 +276,13 @@ def _tag(facts: Facts, catalog: Catalog) -> Tag | None:
         return None
     worst = next(operation for operation in ("delete", "update", "insert") if operation in operations)
     return Tag(relation.oid, reported_name(relation), worst)
+
+
+def _reports(facts: Facts, targets: Sequence[str | None]) -> Key | None:
+    if not (targets and targets[0]):
+        return None
+    operation = facts.writes[0].operation
+    return (targets[0], operation) if operation in OPERATIONS and facts.kind in (operation, "copy") else None
 
 
 def _judged_harms(facts: Facts, subject: Subject) -> frozenset[str]:

@@ -67,6 +67,8 @@ _NEXT = {
     Phase.ROLLING_BACK: {Phase.ROLLING_BACK, Phase.ROLLED_BACK},  # a connection that is closing tries again
 }
 
+_NO_ACCESSES = frozenset[Access]()
+
 
 class Spent(NamedTuple):
     ticket: Ticket
@@ -167,7 +169,7 @@ class Transaction:
         self.reported: dict[Leaf, int] | None = {}
         self.tagged: dict[Tag, int] = {}  # the same for every table, but only for what no ticket approved
         # Those of all that Postgres has been sent in it, even just to parse. None once anything had none.
-        self.accesses: frozenset[Access] | None = frozenset()
+        self.accesses: frozenset[Access] | None = _NO_ACCESSES
         self.transcript = Transcript()
         self.schema = SchemaWatch(is_recent)
 
@@ -258,7 +260,7 @@ class Transaction:
 
     def read(self, text: str) -> None:
         """A plain read, or a Query of several, is about to run."""
-        self.transcript.reads.append(text)
+        self.transcript.read(text)
 
     def starting(self, call: Call, counting: bool) -> None:
         """Any other statement is about to be estimated and run. `counting`: track_counts is on."""

@@ -1,6 +1,5 @@
 """A transaction's statements, kept for its ticket and its entry in the record."""
 
-from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -34,30 +33,22 @@ def shape_of(text: str) -> str:
 
 
 class Transcript:
-    __slots__ = (
-        "_rest",
-        "_rest_digest",
-        "_rest_sensitive",
-        "_undigested",
-        "_undigested_size",
-        "calls",
-        "omitted",
-        "reads",
-        "size",
-    )
+    # The text of the latest plain reads. They bind nothing, unless no other statement explains a change.
+    reads: tuple[str, ...] = ()
+    # These are made with the first call that is omitted.
+    _rest: dict[Facts | None, Step]
+    _undigested: list[Call]  # most transactions never need a digest, so calls wait here until there are too many
+    _rest_digest = b""
+    _rest_sensitive = False
+    _undigested_size = 0
 
     def __init__(self) -> None:
         self.calls: list[Call] = []
-        # The text of the latest plain reads. They bind nothing, unless no other statement explains a change.
-        self.reads: deque[str] = deque(maxlen=_KEPT_READS)
         self.omitted = 0
         self.size = 0  # of text and values, in bytes, up to the first call that is omitted
-        self._rest: dict[Facts | None, Step] = {}
-        self._rest_digest = b""
-        self._rest_sensitive = False
-        # Most transactions never need a digest, so omitted calls wait here until there are too many.
-        self._undigested: list[Call] = []
-        self._undigested_size = 0
+
+    def read(self, text: str) -> None:
+        self.reads = (*self.reads[1 - _KEPT_READS :], text)
 
     def __len__(self) -> int:
         return len(self.calls) + self.omitted
@@ -78,6 +69,8 @@ class Transcript:
             self._omit(call.after(len(calls) - before))
 
     def _omit(self, call: Call) -> None:
+        if not self.omitted:
+            self._rest, self._undigested = {}, []
         self.omitted += call.times
         self._rest_sensitive |= call.plan.subject.touches_sensitive
         self._undigested.append(call)
@@ -93,7 +86,8 @@ class Transcript:
             self._rest[kind] = replace(step, count=call.times)
 
     def _digest_rest(self) -> bytes:
-        self._rest_digest = text_digest((one for call in self._undigested for one in call.each()), self._rest_digest)
+        calls = self._undigested if self.omitted else ()
+        self._rest_digest = text_digest((one for call in calls for one in call.each()), self._rest_digest)
         self._undigested, self._undigested_size = [], 0
         return self._rest_digest
 
@@ -113,7 +107,7 @@ class Transcript:
             return [Step(read) for read in self._read_statements()]
         calls = hiding_staged([*self.calls, *held])[: len(self.calls)]
         steps = [_step_for([calls[place] for place in places]) for places in _by_shape(calls)]
-        for step in self._rest.values():
+        for step in self._rest.values() if self.omitted else ():
             sql = f"/* the first of {step.count:,} more; the others were not kept, and may differ */ {step.sql}"
             left_out = f"these came after the {len(self.calls):,} statements that were kept: only the first is known"
             steps.append(replace(step, sql=sql, left_out=left_out) if step.count > 1 else step)

@@ -105,13 +105,15 @@ class LocalBudget(Budget):
         return self.spend(agent, rows)
 
     def spend(self, agent: str, rows: int) -> int:
-        now, rows = time.time(), min(rows, MOST_ROWS)
-        self._age(agent, now)
+        now, buckets = time.time(), self._buckets.get(agent)
+        if buckets and buckets[0][0] < now - self.window:
+            self._age(agent, now)
         if rows:
-            buckets = self._buckets.setdefault(agent, deque())
-            if not buckets or buckets[-1][0] < int(now):
+            if not buckets:
+                buckets = self._buckets[agent] = deque()
+            if not buckets or buckets[-1][0] <= now - 1:
                 buckets.append([int(now), 0])
-            self._adjust(agent, buckets[-1], rows)
+            self._adjust(agent, buckets[-1], rows if rows < MOST_ROWS else MOST_ROWS)
         return self._totals.get(agent, 0)
 
     async def refund(self, agent: str, rows: int) -> None:

@@ -63,6 +63,7 @@ def _setting(columns: frozenset[str] | None) -> str:
     return SETTING + hashlib.sha256(ascii(sorted(columns or ())).encode()).hexdigest()[:16]
 
 
+_NO_WRITE = (Filter("", None, 0, ""), 0.0, False)
 _TESTS = (("", _drops_a_column), (MISSED, _only_drops_columns))
 
 
@@ -70,7 +71,9 @@ class RetryGuard:
     def __init__(self, store: Store, window: float = 300) -> None:
         self._store = store
         self._window = window
-        self._writes: dict[Key, Write] = {}  # the least recently written first
+        self._noted: dict[Key, Write] = {}  # the least recently written first
+        # By table, its latest write and when, and whether that is yet to be noted. See `wrote`.
+        self._latest: dict[Key, tuple[Filter, float, bool]] = {}
         self._unsaved: dict[Key, float] = {}  # since when
         self._armed: dict[Key, float] = {}
         self._trusted_until = 0.0
@@ -80,7 +83,7 @@ class RetryGuard:
 
     async def start(self) -> None:
         if not self._store.shared:
-            self._writes = await self._store.read(retry_store.writes)
+            self._noted = await self._store.read(retry_store.writes)
             self._armed = await self._store.read(lambda connection: retry_store.armed_tables(connection, self._window))
         self._saver.start()
         self._pruner.start()
@@ -91,23 +94,45 @@ class RetryGuard:
         with suppress(StoreError):
             await self.flush()
 
+    @property
+    def _writes(self) -> dict[Key, Write]:
+        latest, self._latest = self._latest, {}
+        for key, (filter, at, waiting) in latest.items():
+            if waiting:
+                self._note_all(key, filter, at, False)
+        return self._noted
+
     def wrote(self, agent: str, database: str, filter: Filter, *, failed: bool = False) -> None:
-        """A `failed` write leaves a recent filter in place: it may itself be the wider retry, with a typo in it."""
-        now = time.time()
-        self._note((agent, database, filter.table), filter, now, failed)
+        """A `failed` write leaves a recent filter in place: it may itself be the wider retry, with a typo in it.
+
+        Of writes that follow one another with the same columns, only the last matters, so it waits for a reader.
+        """
+        key, now, missed = (agent, database, filter.table), time.time(), failed or not filter.rows
+        before, at, waiting = self._latest.pop(key, _NO_WRITE)
+        repeats = not missed and before.columns == filter.columns and before.sets == filter.sets and at > 0
+        if not repeats:
+            if waiting:
+                self._note_all(key, before, at, False)
+            self._note_all(key, filter, now, failed)
+        if not missed:
+            self._latest[key] = filter, now, repeats
+
+    def _note_all(self, key: Key, filter: Filter, now: float, failed: bool) -> None:
+        agent, database, table = key
+        self._note(key, filter, now, failed)
         if filter.columns is not None and not failed:
-            self._note((agent, database, filter.table + _setting(filter.sets)), filter, now, False)
+            self._note((agent, database, table + _setting(filter.sets)), filter, now, False)
         if filter.columns and (failed or not filter.rows):
-            key = (agent, database, filter.table + MISSED)
+            key = (agent, database, table + MISSED)
             self._note(key, filter, now, False)
             self._armed[key] = now
 
     def _note(self, key: Key, filter: Filter, now: float, failed: bool) -> None:
-        write = self._writes.pop(key, None)
+        write = self._noted.pop(key, None)
         if write is None:
             write = Write(None, 0.0, 0.0)
-            if len(self._writes) >= TABLES_KEPT:
-                self._forget(next(iter(self._writes)))
+            if len(self._noted) >= TABLES_KEPT:
+                self._forget(next(iter(self._noted)))
         news = now - write.written_at > 1
         if filter.columns is not None and not (failed and now - write.filtered_at < self._window):
             if len(filter.sql) > retry_store.SQL_LENGTH or filter.rows > MOST_ROWS:
@@ -115,7 +140,7 @@ class RetryGuard:
             news = news or write.filter is None or write.filter.columns != filter.columns
             write.filter, write.filtered_at = filter, now
         write.written_at = now
-        self._writes[key] = write
+        self._noted[key] = write
         self._unsaved.setdefault(key, now)
         if news and self._store.shared:
             self._saver.wake()
@@ -177,7 +202,7 @@ class RetryGuard:
         return await self._store.read(lambda connection: retry_store.recent_failures(connection, agent, self._window))
 
     async def flush(self) -> None:
-        if self._unsaved:
+        if self._unsaved or self._latest:
             await self.run(lambda _: None)
 
     async def prune(self) -> None:
@@ -188,7 +213,7 @@ class RetryGuard:
         await self._store.run(lambda connection: retry_store.prune(connection, self._store.server, self._window))
 
     def _forget(self, key: Key) -> None:
-        del self._writes[key]
+        del self._noted[key]
         self._unsaved.pop(key, None)
 
     async def _renew(self, asked: float) -> None:
@@ -204,8 +229,9 @@ class RetryGuard:
 
         A shared budget is charged through this, so that a write is saved before its COMMIT at no extra cost.
         """
+        noted = self._writes
         unsaved, self._unsaved = self._unsaved, {}
-        writes = {key: replace(self._writes[key], unsaved_since=since) for key, since in unsaved.items()}
+        writes = {key: replace(noted[key], unsaved_since=since) for key, since in unsaved.items()}
 
         def both(connection: Connection) -> T:
             if writes:

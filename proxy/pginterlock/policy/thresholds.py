@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterable
 
 from pginterlock.policy.cel import Node
+from pginterlock.policy.fields import UNKNOWN_ROWS
 
 _BUDGET = Node("name", "budget")
 _MEMBERS = [Node("member", name, (_BUDGET,)) for name in ("rows", "inserted")]
@@ -50,6 +51,15 @@ class Thresholds:
             return total
         reached = bisect.bisect_right(self._numbers, total)
         return min(self._numbers[reached - 1] + 1, total) if reached else 0
+
+    def alike(self, total: int, rows: int) -> range:
+        """The totals that every rule judges as it does this one, also with up to `rows` taken off each."""
+        if self._numbers is None:
+            return range(0)
+        above = bisect.bisect_left(self._numbers, total)
+        lowest = self._numbers[above - 1] + 1 + rows if above else 0
+        beyond = self._numbers[above] if above < len(self._numbers) else UNKNOWN_ROWS
+        return range(lowest, beyond) if lowest <= total < beyond else range(0)
 
     def margin(self, total: int) -> float:
         """How far this total is from the nearest that some rule may judge otherwise."""

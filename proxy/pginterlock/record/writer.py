@@ -37,6 +37,7 @@ class Writer:
         self._limit = limit
         self._failure: str | None = None
         self.deferred: deque[tuple[Intent, int]] = deque()
+        self._full = False
         self._dropped = 0
         self._waiting = asyncio.Event()
         self._turn = asyncio.Lock()
@@ -45,31 +46,28 @@ class Writer:
     def blocked(self) -> str | None:
         if self._failure:
             return f"the record cannot be written ({self._failure})"
-        if self._is_full():
+        if self._full:
             return f"the record's queue is full: {len(self.chain.unsaved):,} entries are waiting for the store"
-        if (waited := self.backlog_seconds) > self._max_backlog:
-            return f"the record is behind: its entries have waited {waited:.0f} s for the store"
+        if self._since is not None and time.monotonic() - self._since > self._max_backlog:
+            return f"the record is behind: its entries have waited {self.backlog_seconds:.0f} s for the store"
         return None
 
     @property
     def backlog_seconds(self) -> float:
         return 0.0 if self._since is None else time.monotonic() - self._since
 
-    def _is_full(self) -> bool:
-        return len(self.chain.unsaved) + len(self.deferred) >= self._limit or self.chain.unsaved_bytes >= QUEUE_BYTES
-
     def append(
         self, kind: str, agent: str | None, body: Mapping[str, Any], id: str | None, tables: Sequence[str]
     ) -> None:
         # A full queue stops writes but not refusals, which would otherwise grow it without end.
-        if kind == "refusal" and self._is_full():
+        if kind == "refusal" and self._full:
             self._dropped += 1
             return
         self._chain_deferred()
         at = time.time_ns() // 1000
         self.chain.add(kind, agent, body, id, tables, at)
         self.ahead.entry(self.chain.seq, at, kind, agent, id, tables, body)
-        self._appended()
+        self._queue_changed()
 
     def confirm(self, id: str) -> None:
         """Entries that are chained together cost a fraction of those chained between two clients' turns."""
@@ -77,12 +75,15 @@ class Writer:
         self.deferred.append((self.ahead.commit(id, self.chain.seq + len(self.deferred) + 1, at), at))
         if len(self.deferred) >= DEFERRED:
             self._chain_deferred()
-        self._appended()
+        self._queue_changed()
 
-    def _appended(self) -> None:
-        if self._since is None:
+    def _queue_changed(self) -> None:
+        queued = len(self.chain.unsaved) + len(self.deferred)
+        self._full = queued >= self._limit or self.chain.unsaved_bytes >= QUEUE_BYTES
+        if queued and self._since is None:
             self._since = time.monotonic()
-        self._waiting.set()
+        if queued:
+            self._waiting.set()
 
     def _chain_deferred(self) -> None:
         while self.deferred:
@@ -114,7 +115,8 @@ class Writer:
         self.chain.saved(rows)
         if whole:
             self._since = began if self.chain.unsaved or self.deferred else None
-        if self._dropped and not self._is_full():
+        self._queue_changed()
+        if self._dropped and not self._full:
             dropped, self._dropped = self._dropped, 0
             self.append("dropped", None, {"refusals": dropped}, None, ())
 

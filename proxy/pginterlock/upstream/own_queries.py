@@ -17,6 +17,8 @@ from pginterlock.wire.frontend import PORTAL, STATEMENT, Bind, Close, Describe, 
 RESERVED = b"interlock:"  # no client may use a statement or portal name that starts with this
 PREPARED = 96  # statements kept per backend
 
+Own = tuple[str, tuple[str, ...], bool]  # a statement, its arguments, and whether to keep it prepared
+
 _PORTAL = RESERVED + b"portal"
 _KEPT_PORTAL = RESERVED + b"catalog"  # stays open while the client's statements run
 _ONCE = RESERVED + b"once"  # always parsed in the batch that uses it
@@ -113,7 +115,7 @@ class OwnQueries:
         self._backend = backend
         self._names: dict[str, bytes] = {}
         self._prepared: dict[str, bytes] = {}  # the messages that run each, with no arguments
-        self._fixed: Bounded[Hashable, bytes] = Bounded(16)
+        self._fixed: Bounded[Hashable, tuple[bytes, bytes]] = Bounded(64)
 
     @property
     def codec(self) -> str:
@@ -171,16 +173,16 @@ class OwnQueries:
                 self._prepared[sql] = Bind(_PORTAL, name).encode() + _EXECUTE
         return name
 
-    def fixed(self, *statements: tuple[str, tuple[str, ...]]) -> QueryBatch:
+    def fixed(self, statements: tuple[Own, ...]) -> QueryBatch:
         """`batch`, for statements and arguments that are sent together again and again."""
         batch = QueryBatch(self, True)
-        if data := self._fixed.get(statements):
-            batch.add(data, len(statements))
+        if known := self._fixed.get(statements):
+            batch.data, batch.kinds = known
             return batch
-        for sql, arguments in statements:
-            self.add(batch, sql, arguments)
+        for sql, arguments, keep in statements:
+            self.add(batch, sql, arguments, keep=keep)
         if len(batch.kinds) == len(statements):  # none of them needed a Parse
-            self._fixed.put(statements, batch.data)
+            self._fixed.put(statements, (batch.data, batch.kinds))
         return batch
 
     def _parse(self, batch: QueryBatch, name: bytes, sql: str, types: tuple[int, ...] = ()) -> None:

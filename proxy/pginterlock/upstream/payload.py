@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
+from itertools import zip_longest
 from typing import TYPE_CHECKING, NamedTuple
 
 from pginterlock.radius.backend import Bound
@@ -13,8 +14,8 @@ from pginterlock.wire.kinds import COMMAND_COMPLETE, DATA_ROW, ERROR, READY
 if TYPE_CHECKING:
     from _hashlib import HASH as Hash
 
-# A message with its header, and what to call once the backend has accepted it.
-Message = tuple[bytes, Callable[[], object] | None]
+Accepted = Callable[[], object] | None  # what to call once the backend has accepted a message
+Message = tuple[bytes, Accepted]  # with its header
 
 _ACKNOWLEDGEMENTS = {
     kinds.PARSE: backend.ParseComplete().encode(),
@@ -112,16 +113,18 @@ class StatementFailed(Exception):
 class Payload:
     """A part of a packet. `shares_packet`: it can be left unsent for now, and other parts can come behind it."""
 
-    __slots__ = ("_messages", "data", "kinds", "result", "shares_packet", "simple")
+    __slots__ = ("_accepted", "data", "kinds", "result", "shares_packet", "simple")
 
-    def __init__(self, message: bytes, result: Result, shares_packet: bool = False) -> None:
-        """For a Query or a FunctionCall, which are `simple`: they bring their own ReadyForQuery."""
-        self.data = message
-        self.kinds = message[:1]
+    def __init__(self, data: bytes, result: Result, shares_packet: bool = False, kinds: bytes = b"") -> None:
+        """`kinds` has those of the messages in `data`. A Query or a FunctionCall needs none: it is `simple`, and brings
+        its own ReadyForQuery.
+        """
+        self.data = data
+        self.kinds = kinds or data[:1]
         self.result = result
         self.shares_packet = shares_packet
-        self.simple = True
-        self._messages: Sequence[Message] = ()
+        self.simple = not kinds
+        self._accepted: Sequence[Accepted] = ()
 
     @staticmethod
     def query(text: bytes, result: Result, shares_packet: bool = False) -> "Payload":
@@ -129,12 +132,14 @@ class Payload:
 
     @staticmethod
     def extended(messages: Sequence[Message], result: Result, shares_packet: bool = False) -> "Payload":
-        payload = Payload(b"", result, shares_packet)
         data = sent = b""
-        for message, _ in messages:
+        accepted = []
+        for message, then in messages:
             data += message
             sent += message[:1]
-        payload.data, payload.kinds, payload.simple, payload._messages = data, sent, False, messages
+            accepted.append(then)
+        payload = Payload(data, result, shares_packet, sent)
+        payload._accepted = accepted
         return payload
 
     @staticmethod
@@ -145,7 +150,8 @@ class Payload:
         return Payload.extended([(message.encode(), None) for message in messages], result)
 
     def without_execute(self) -> "Payload | None":
-        return Payload.extended(self._messages[:-1], self.result) if self._messages[:-1] else None
+        messages = [*zip_longest(peek.split(self.data), self._accepted)][:-1]
+        return Payload.extended(messages, self.result) if messages else None
 
     def make_extended(self) -> None:
         """A Query ends with its own ReadyForQuery, and Postgres would go on to the next part even if it failed."""
@@ -155,9 +161,7 @@ class Payload:
         self.result.hide_acknowledgements()
 
     def requests(self) -> list[Request]:
-        if self._messages:
-            return [Request(message[0], self.result, accepted) for message, accepted in self._messages]
-        return [Request(kind, self.result) for kind in self.kinds]
+        return [Request(kind, self.result, then) for kind, then in zip_longest(self.kinds, self._accepted)]
 
     @property
     def failed(self) -> bool:
@@ -170,11 +174,11 @@ class Payload:
     def meaning(self) -> tuple[bytes, bytes, int | None] | None:
         """What `replay` needs, if the answer was to one statement."""
         result = self.result
-        acknowledgements = [_ACKNOWLEDGEMENTS.get(message[0], b"") for message, _ in self._messages]
+        acknowledgements = [_ACKNOWLEDGEMENTS.get(kind, b"") for kind in self.kinds if result.acknowledges]
         return (b"".join(acknowledgements), result.tag, result.rows) if result.tag and result.tags == 1 else None
 
     def replay(self, meaning: tuple[bytes, bytes, int | None], output: Output) -> None:
-        for _, accepted in self._messages:
+        for accepted in self._accepted:
             if accepted:
                 accepted()
         output.write(meaning[0] + self.result.completed(meaning[1], meaning[2]))
@@ -190,12 +194,12 @@ class RepeatedPayload(Payload):
     passes_rows = True
 
     def __init__(self, first: Payload, more: bytes, times: int) -> None:
-        super().__init__(first.data + more, first.result, shares_packet=True)
-        self.simple, self._messages, self._times = False, first._messages, times
+        super().__init__(first.data + more, first.result, True, first.kinds)
+        self._accepted, self._times = first._accepted, times
         self._tags: list[bytes] = []
 
     def requests(self) -> list[Request]:
-        first = [Request(message[0], self, accepted) for message, accepted in self._messages]
+        first = [Request(kind, self, then) for kind, then in zip_longest(self.kinds, self._accepted)]
         return first + [Request(kinds.EXECUTE, self, skip=_BEFORE_A_TAG)] * (self._times - 1)
 
     def take(self, kind: int, message: bytes) -> bytes | None:

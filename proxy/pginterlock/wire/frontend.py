@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 
 from pginterlock.wire import framing
 from pginterlock.wire.framing import HEADER, ProtocolError, Reader, array, frame, string
@@ -27,7 +28,7 @@ def query_message(text: bytes) -> bytes:
 
 def unnamed_parse_message(query: bytes) -> bytes:
     """The Parse, with no name and no types, of an encoded Query's text."""
-    return frame(b"P", b"\0%b\0\0" % query[HEADER.size :])
+    return b"P%b\0%b\0\0" % ((len(query) + 2).to_bytes(4), query[HEADER.size :])
 
 
 @dataclass(frozen=True, slots=True)
@@ -166,21 +167,33 @@ _DECODERS: dict[int, Callable[[Reader], Message]] = {
 }
 
 
+@lru_cache(maxsize=64)
+def _formats(counted: bytes) -> tuple[int, ...]:
+    return struct.unpack(f"!{_COUNT(counted)[0]}h", counted[2:])
+
+
 def bind_fields(body: bytes) -> tuple[bytes, bytes, tuple[int, ...], tuple[bytes | None, ...], tuple[int, ...]]:
     """The fields of a Bind, in one pass: every write with parameters has one."""
     try:
         portal, statement, rest = body.split(b"\0", 2)
         (count,) = _COUNT(rest)
-        formats = struct.unpack_from(f"!{count}h", rest, 2) if count else ()
-        at = 4 + 2 * count
+        at = 2 + 2 * count
+        formats = _formats(rest[:at]) if count else ()
+        (count,) = _COUNT(rest, at)
+        at += 2
         values: list[bytes | None] = []
-        for _ in range(_COUNT(rest, at - 2)[0]):
+        while count:
             (size,) = _SIZE(rest, at)
-            if size < -1:
+            if size >= 0:
+                at += 4 + size
+                values.append(rest[at - size : at])
+            elif size == -1:
+                at += 4
+                values.append(None)
+            else:
                 raise ValueError
-            at += 4 + max(size, 0)
-            values.append(None if size < 0 else rest[at - size : at])
-        return portal, statement, formats, tuple(values), struct.unpack(f"!{_COUNT(rest, at)[0]}h", rest[at + 2 :])
+            count -= 1
+        return portal, statement, formats, tuple(values), _formats(rest[at:])
     except (ValueError, struct.error):
         raise ProtocolError("the fields of a Bind do not fill its message") from None
 

@@ -7,14 +7,15 @@ from collections.abc import Iterator, Sequence
 
 from pginterlock.wire.framing import HEADER
 from pginterlock.wire.frontend import PORTAL, Describe, Execute, Sync
-from pginterlock.wire.kinds import BIND, QUERY
+from pginterlock.wire.kinds import BIND, DESCRIBE, EXECUTE, QUERY
 
 NAME_BYTES = 63  # of a statement's or portal's name; Postgres ignores the rest
 
 _unpack = HEADER.unpack_from
 # What drivers send after the Bind of a prepared statement.
 _RUN = Execute(b"").encode() + Sync().encode()
-_AFTER_BIND = frozenset((_RUN, Describe(PORTAL, b"").encode() + _RUN))
+_AFTER_BIND = {_RUN: bytes((BIND, EXECUTE)), Describe(PORTAL, b"").encode() + _RUN: bytes((BIND, DESCRIBE, EXECUTE))}
+_SYNC_BYTES = len(Sync().encode())
 
 
 def query_text(data: bytes) -> bytes | None:
@@ -49,13 +50,16 @@ def binding_alike(bind: bytes, messages: Sequence[bytes]) -> int:
 def executed_statement(data: bytes) -> bytes | None:
     """The statement, if `data` is a Bind, perhaps a Describe, an Execute and a Sync, all of the unnamed portal."""
     kind, length = _unpack(data)
-    return bound_statement(data[: length + 1]) if kind == BIND and data[length + 1 :] in _AFTER_BIND else None
+    if kind != BIND or data[length + 1 :] not in _AFTER_BIND or data[5]:
+        return None
+    name, found, _ = data[6 : length + 1].partition(b"\0")
+    return name if found else None
 
 
-def split_executed(data: bytes) -> tuple[bytes, bytes]:
-    """The Bind, and the Describe if there is one, of data that has an `executed_statement`."""
+def split_executed(data: bytes) -> tuple[bytes, bytes, bytes]:
+    """For data that has an `executed_statement`: the Bind's body, all but the Sync, and the kinds of that."""
     end = _unpack(data)[1] + 1
-    return data[:end], data[end : -len(_RUN)]
+    return data[5:end], data[:-_SYNC_BYTES], _AFTER_BIND[data[end:]]
 
 
 def executes_unnamed(execute: bytes) -> bool:
@@ -79,10 +83,13 @@ def rows(command_complete: bytes) -> int | None:
     return int(count) if count.isdigit() else None
 
 
-def kinds(messages: bytes) -> Iterator[int]:
-    """The kind of each of several whole messages."""
+def split(messages: bytes) -> Iterator[bytes]:
+    """Each of several whole messages."""
     at = 0
     while at < len(messages):
-        kind, length = _unpack(messages, at)
-        yield kind
-        at += 1 + length
+        start, at = at, at + 1 + _unpack(messages, at)[1]
+        yield messages[start:at]
+
+
+def kinds(messages: bytes) -> bytes:
+    return bytes(message[0] for message in split(messages))
