@@ -3,11 +3,15 @@
 Each way to change another table is tried twice: there from the start, and added once the proof has been made.
 """
 
+import threading
+
+import psycopg
 import pytest
 
 from pginterlock.gates.proofs import AFTER_A_LAPSE, AT_FIRST
-from pginterlock.wire.frontend import Bind, Execute, Parse, Sync
+from pginterlock.wire.frontend import Bind, Describe, Execute, Parse, Sync
 from tests.support.conversation import errors
+from tests.support.database import eventually
 from tests.support.lockstep import STYLES, Lockstep
 
 SCHEMA = """
@@ -23,12 +27,14 @@ CREATE FUNCTION on_77(bigint) RETURNS bool IMMUTABLE LANGUAGE plpgsql AS $$BEGIN
     IF $1 % 1000 = 77 AND current_setting('transaction_read_only') = 'off'
         AND current_setting('default_transaction_read_only') = 'on' THEN PERFORM public.wreck(); END IF;
     RETURN true; END$$;
-CREATE FUNCTION react() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN PERFORM public.on_77(NEW.id); RETURN NEW; END$$
+CREATE FUNCTION react() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN PERFORM public.on_77(NEW.id); RETURN NEW; END$$;
+SET CONSTRAINTS ALL IMMEDIATE
 """
 UPDATE = "UPDATE items SET amount = amount + 1, made = now() WHERE id = {}"
 INSERT = "INSERT INTO items (id, note) VALUES (1000 + {}, 'new') RETURNING id"
 DELETE = "DELETE FROM items WHERE id = {}"
 READ = "SELECT o.* FROM owners o WHERE o.id = {}"
+CHECKED = "CREATE DOMAIN checked AS int CHECK (on_77(VALUE))"
 WALK = "FUNCTION pg_lock_status()"
 WARM = range(1, AT_FIRST + 4)
 
@@ -125,6 +131,12 @@ WAYS = {
            CREATE FUNCTION said(mood) RETURNS varchar LANGUAGE sql AS $$SELECT on_77(77 * ($1 = 'cross')::int)::text$$;
            CREATE CAST (mood AS varchar) WITH FUNCTION said AS ASSIGNMENT""",
     ),
+    "cast-behind-an-operator": (
+        UPDATE,
+        """UPDATE items SET mood = 'cross' WHERE id = 77;
+           CREATE FUNCTION said(mood) RETURNS text LANGUAGE sql AS $$SELECT on_77(77 * ($1 = 'cross')::int)::text$$;
+           CREATE CAST (mood AS text) WITH FUNCTION said""",
+    ),
     "row-cast": (
         "UPDATE items SET note = items.* WHERE id = {}",
         """CREATE FUNCTION said(items) RETURNS varchar LANGUAGE sql AS 'SELECT on_77($1.id)::text';
@@ -151,6 +163,8 @@ def test_a_hidden_write_is_held(proxy, db, way, late):
     sql, ddl = WAYS[way]
     calls = ["BEGIN", UPDATE, sql, "COMMIT"] if sql is READ else [sql]
     db.run(f"{SCHEMA}; CREATE SCHEMA front; ALTER ROLE {db.name} SET search_path = front, public")
+    if way == "cast-behind-an-operator":
+        db.run("ALTER TABLE items ADD CHECK ('is '::text || mood <> '')")
     if not late:
         db.run(ddl)
     with warmed(proxy, db, calls) as client:
@@ -193,7 +207,7 @@ ASIDES = {
 
 @pytest.mark.parametrize("aside", ASIDES)
 def test_code_that_runs_before_a_statement_does(proxy, db, aside):
-    db.run(f"{SCHEMA}; CREATE DOMAIN checked AS int CHECK (on_77(VALUE))")
+    db.run(f"{SCHEMA}; {CHECKED}")
     messages = ASIDES[aside](db.value("SELECT 'checked'::regtype::oid"))
     before = ["BEGIN", UPDATE, "SELECT name FROM owners WHERE id = {}"]
     with warmed(proxy, db, [*before, "COMMIT"], "unnamed") as client:
@@ -206,7 +220,7 @@ def test_code_that_runs_before_a_statement_does(proxy, db, aside):
 
 
 def test_a_later_read_in_the_same_query(proxy, db):
-    db.run(f"{SCHEMA}; CREATE DOMAIN checked AS int CHECK (on_77(VALUE))")
+    db.run(f"{SCHEMA}; {CHECKED}")
     with warmed(proxy, db, ["BEGIN", UPDATE, READ, "COMMIT"]) as client:
         for _ in range(2):
             assert work(client, ["BEGIN", UPDATE, f"{READ}; SELECT 77::checked", "COMMIT"], 50) == ["55000"]
@@ -221,4 +235,166 @@ def test_a_prepared_statement_that_code_has_replaced(proxy, db):
             proxy.approve(db)
             assert not errors(client.query("SELECT swap()"))
         assert work(client, [UPDATE], 50) == ["55000"]
+    assert unharmed(db)
+
+
+def batch(client, *messages):
+    client.send(*messages, Sync())
+    return errors(client.until())
+
+
+def warm_up(client, calls, numbers):
+    for number in numbers:
+        assert not work(client, calls, number)
+
+
+def test_describe_analyses_a_statement_again(proxy, db):
+    db.run(f"{SCHEMA}; {CHECKED}")
+    with Lockstep(proxy.port, db, "simple") as client:
+        assert not batch(client, Parse(b"aside", b"SELECT '{77}'::checked[]"))
+        assert not work(client, ["DISCARD PLANS"], 0)
+        warm_up(client, ["BEGIN", UPDATE, "COMMIT"], WARM)
+        assert not work(client, ["BEGIN", UPDATE], 50)
+        assert not batch(client, Describe(b"S", b"aside"))
+        assert work(client, ["COMMIT"], 0) == ["55000"]
+    assert unharmed(db)
+
+
+def test_a_parameter_keeps_the_domain_that_was_inferred(proxy, db):
+    db.run(f"{SCHEMA}; {CHECKED}; ALTER TABLE items ADD size checked")
+    with Lockstep(proxy.port, db, "simple") as client:
+        assert not batch(client, Parse(b"s", b"UPDATE items SET size = $1 WHERE id = 5"))
+        db.run("ALTER TABLE items ALTER size TYPE int")
+        for number in WARM:
+            assert not batch(client, Bind(b"", b"s", (), (b"%d" % number,)), Execute(b""))
+        assert batch(client, Bind(b"", b"s", (), (b"77",)), Execute(b"")) == ["55000"]
+    assert unharmed(db)
+
+
+def test_a_statement_prepared_while_its_table_was_away(proxy, db):
+    db.run(f"""{SCHEMA}; CREATE SCHEMA front; ALTER ROLE {db.name} SET search_path = front, public;
+               CREATE TABLE front.parts (id int PRIMARY KEY, used bool); INSERT INTO front.parts VALUES (1);
+               UPDATE public.parts SET id = 77""")
+    sql = "UPDATE parts SET used = true WHERE id = {}"
+    with warmed(proxy, db, [sql], "unnamed", (1, 1)) as client:
+        db.run("ALTER TABLE front.parts RENAME TO away")
+        assert not batch(client, Parse(b"s", sql.format("$1").encode(), (23,)))
+        db.run("ALTER TABLE front.away RENAME TO parts")
+        warm_up(client, [sql], WARM)
+        assert batch(client, Bind(b"", b"s", (), (b"77",)), Execute(b"")) == ["55000"]
+    assert unharmed(db)
+
+
+def test_observe_records_what_the_bind_of_begin_wrote(shared_proxy, db):
+    proxy = shared_proxy(mode="observe", catalog_ttl=600)
+    db.run(f"{SCHEMA}; CREATE DOMAIN loud AS int CHECK (wreck()::text = '')")
+    with warmed(proxy, db, ["BEGIN", UPDATE, "COMMIT"]) as client:
+        begin = Parse(b"", b"BEGIN", (db.value("SELECT 'loud'::regtype::oid"),))
+        assert not batch(client, begin, Bind(b"", b"", (), (b"1",)), Execute(b""))
+        assert not work(client, [UPDATE, "COMMIT"], 50)
+    (newest, *_) = proxy.get("record/entries", agent=db.name, kind="commit", limit=1)
+    assert unharmed(db) or any("parts" in each["table"] for each in newest["changes"]), newest["changes"]
+
+
+def test_commits_go_on_once_query_to_xml_is_revoked(proxy, db):
+    db.run(SCHEMA)
+    with warmed(proxy, db, [UPDATE]) as client:
+        db.admin("REVOKE EXECUTE ON FUNCTION query_to_xml FROM PUBLIC")
+        assert [work(client, [UPDATE], 50) for _ in range(20)] == [[]] * 20
+
+
+def test_a_table_dropped_when_its_proof_is_due(proxy, db):
+    db.run(SCHEMA)
+    with warmed(proxy, db, [UPDATE], numbers=range(1, 10)) as client:
+        logged = db.cluster.log.read_text().count("ERROR")
+        db.run("DROP TABLE items")
+        assert not work(client, ["UPDATE owners SET name = 'x' WHERE id = {}"], 1)
+    assert db.cluster.log.read_text().count("ERROR") == logged
+
+
+def test_a_driver_that_describes_first_has_a_proof(proxy, db):
+    """As lib/pq, and pgx or asyncpg with no statement cache, do for every statement with parameters."""
+    db.run(SCHEMA)
+    with Lockstep(proxy.port, db, "simple") as client:
+        for number in [*WARM, 50]:
+            if number == 50:
+                db.admin(f"REVOKE EXECUTE ON {WALK} FROM PUBLIC")
+            assert not work(client, ["BEGIN"], 0)
+            assert not batch(client, Parse(b"", UPDATE.format("$1").encode()), Describe(b"S", b""))
+            assert not batch(client, Bind(b"", b"", (), (b"%d" % number,)), Execute(b""))
+            assert not work(client, ["COMMIT"], 0)
+
+
+def test_a_pipeline_goes_on_while_a_proof_is_made(proxy, db):
+    db.run(SCHEMA)
+    with proxy.connect(db, autocommit=False) as connection, connection.pipeline():
+        for number in range(1, 31):
+            connection.execute("UPDATE items SET amount = amount + 1 WHERE id = %s", [number])
+            connection.commit()
+    assert db.value("SELECT sum(amount) FROM items") == 30
+
+
+@pytest.mark.parametrize("how", ["timeout", "cancel"])
+def test_the_proof_query_is_cut_short(proxy, db, how):
+    db.run(SCHEMA)
+    waiting = f"SELECT 1 FROM pg_stat_activity WHERE datname = '{db.name}' AND wait_event_type = 'Lock'"
+
+    def cancel():
+        with psycopg.connect(db.cluster.dsn(), autocommit=True) as other:  # the lock stops all planning in `db`
+            eventually(lambda: other.execute(waiting).fetchall())
+        agent.cancel_safe()
+
+    with proxy.connect(db) as agent, psycopg.connect(db.admin_dsn) as blocker:
+        agent.execute(f"SET statement_timeout = {200 if how == 'timeout' else 0}")
+        for number in range(1, 10):
+            agent.execute(UPDATE.format(number))
+        blocker.execute("LOCK pg_statistic_ext")
+        logged = db.cluster.log.read_text().count("canceling statement")
+        if how == "cancel":
+            threading.Thread(target=cancel).start()
+            with pytest.raises(psycopg.errors.QueryCanceled):
+                agent.execute(UPDATE.format(50))
+        agent.execute(UPDATE.format(50))
+        assert db.cluster.log.read_text().count("canceling statement") == logged + 1
+    assert db.value("SELECT amount FROM items WHERE id = 50") == 1
+
+
+def test_odd_settings_and_names(proxy, db):
+    name = r'''"a{b}'\""@ = %s"'''
+    db.run(f"CREATE TABLE {name} (id int PRIMARY KEY, n int); INSERT INTO {name} VALUES (1, 0)")
+    settings = ["NAMES 'LATIN1'", "DateStyle = German", "xmloption = document", "quote_all_identifiers = on"]
+    settings += ["default_transaction_isolation = serializable", "array_nulls = off"]
+    with Lockstep(proxy.port, db, "simple") as client:
+        assert not work(client, [f"SET {each}" for each in settings], 0)
+        for number in [*WARM, 0]:
+            if not number:
+                db.admin(f"REVOKE EXECUTE ON {WALK} FROM PUBLIC")
+            assert not errors(client.query(f"UPDATE {name} SET n = n + 1 WHERE id = 1"))
+
+
+def test_common_extensions_and_enums_have_a_proof(proxy, db):
+    db.run(f"""{SCHEMA}; CREATE EXTENSION citext; CREATE EXTENSION hstore; CREATE EXTENSION ltree;
+        CREATE EXTENSION pg_trgm; CREATE INDEX ON items USING gin (note gin_trgm_ops); CREATE EXTENSION "uuid-ossp";
+        ALTER TABLE items ADD code uuid DEFAULT uuid_generate_v4(), ADD moods mood[], ADD email citext UNIQUE,
+            ADD ends timestamptz DEFAULT now() + '1 day', ADD CHECK (note IN ('new', 'old') OR note IS NULL)""")
+    calls = [
+        "BEGIN",
+        "SET TRANSACTION ISOLATION LEVEL READ COMMITTED",
+        "SELECT id, items.mood FROM items WHERE id = {}",
+    ]
+    calls += ["UPDATE items SET mood = 'cross' WHERE id = {} RETURNING mood", INSERT, "COMMIT"]
+    with warmed(proxy, db, calls) as client:
+        db.admin(f"REVOKE EXECUTE ON {WALK} FROM PUBLIC")
+        assert not work(client, calls, 50)
+    assert db.run("SELECT id, mood FROM items WHERE id % 1000 = 50 ORDER BY id") == [(50, "cross"), (1050, "calm")]
+
+
+def test_a_domain_that_the_catalog_does_not_list_as_used(proxy, db):
+    """JSON_VALUE records no dependency on it. Before Postgres 17 there is only the cast."""
+    new = db.cluster.version >= 17
+    check = "JSON_VALUE(doc, '$' RETURNING checked ERROR ON EMPTY ERROR ON ERROR)" if new else "doc::int::checked"
+    db.run(f"""{SCHEMA}; {CHECKED}; ALTER TABLE items ADD doc jsonb; UPDATE items SET doc = to_jsonb(id);
+        ALTER TABLE items ADD CHECK ({check} > 0)""")
+    with warmed(proxy, db, [UPDATE]) as client:
+        assert work(client, [UPDATE], 77) == ["55000"]
     assert unharmed(db)

@@ -224,3 +224,11 @@ def test_what_failed_or_was_denied_is_masked_too(agent, proxy, db):
     held(agent, transaction("DO $$BEGIN INSERT INTO users VALUES (400, 'n', 'c-secret'); END$$"))
     ticket = proxy.ticket(db)
     assert len(ticket["evidence"]["earlier"]) == 2 and "secret" not in json.dumps(ticket)
+
+
+def test_array_nulls_does_not_blind_the_catalog(shared_proxy, db):
+    db.run("""CREATE TABLE people (id int, secret text); INSERT INTO people VALUES (1, 'hunter2');
+              CREATE VIEW folk AS SELECT secret AS s FROM people""")
+    with Conversation(shared_proxy(rules="sensitive: [public.people.secret]\n").port, db) as client:
+        assert not errors(client.query("SET array_nulls = off"))
+        assert "hunter2" not in repr(client.query("SELECT s FROM folk"))

@@ -20,11 +20,21 @@ def contained(sql):
     ],
 )
 def test_the_columns_that_it_names(sql, columns):
-    assert contained(sql) == set(columns.split())
+    assert contained(sql).named == set(columns.split())
 
 
-def test_an_insert_with_no_list_names_every_column():
-    assert contained("INSERT INTO t VALUES (1)") == {""}
+@pytest.mark.parametrize(
+    ("sql", "computed"),
+    [
+        ("UPDATE t SET a = 'x', b = NULL, c = DEFAULT, d = $1, e = 1, f = g RETURNING h, i + 1", {*"defgi"}),
+        ("INSERT INTO t (a, b) VALUES ('x', 'x'), ('x', 'x'::text)", {"b"}),
+        ("SELECT a, t.b AS x FROM t WHERE c = 'x'", {"c"}),
+        ("INSERT INTO t VALUES ('x')", {""}),
+        ("INSERT INTO t (a) SELECT 'x'", {""}),
+    ],
+)
+def test_the_columns_whose_values_may_be_cast(sql, computed):
+    assert contained(sql).computed == computed
 
 
 @pytest.mark.parametrize(
@@ -32,6 +42,7 @@ def test_an_insert_with_no_list_names_every_column():
     [
         "SELECT lower(a) FROM t",
         "SELECT mine() FROM t",
+        "SELECT random() WITHIN GROUP (ORDER BY a) FROM t",
         "SELECT public.now()",
         "SELECT 1::mine",
         "SELECT 1::public.int4",

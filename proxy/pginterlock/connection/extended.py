@@ -303,7 +303,9 @@ class Extended:
         elif prepared and (new := prepared.statement) and new.facts.plannable and not new.facts.prepared:
             await self._plan(prepared, new=True)
         try:
-            await session.send(payload, sync=session.transaction is not None)
+            about = portal.prepared if portal else prepared
+            plan = about.current_plan(session.text.plans, self._statements.caches.generation) if about else None
+            await session.send(payload, session.transaction is not None, plan, about.types if about else ())
         except StatementFailed as error:
             if prepared and (await self._statements.statement_of(prepared)).facts.writes:
                 await session.outcome.failed_to_parse(prepared.text, error.sqlstate)

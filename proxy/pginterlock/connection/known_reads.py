@@ -129,6 +129,9 @@ class KnownReads:
                 break
             elif kind != SYNC and (kind != DESCRIBE or peek.described_name(message).startswith(RESERVED)):
                 return False
+            elif kind == DESCRIBE and transaction and (name := peek.described_statement(message)) is not None:
+                described = parsed.get(name) or self._known(name)  # Postgres may analyse it again
+                transaction.sends(described.plan if described else None, described.types if described else ())
             if request is None:
                 return False
             requests.append(request)

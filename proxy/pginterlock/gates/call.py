@@ -174,9 +174,8 @@ def _shown(bound: Bound, index: int) -> str | None:
     value = bound.values[index]
     if value is None:
         return None
-    text = (
-        _from_binary(value, type_of(bound, index)) if bound.formats[index] else value[:_READ].decode("utf-8", "replace")
-    )
+    binary = bound.formats[index]
+    text = _from_binary(value, type_of(bound, index)) if binary else value[:_READ].decode("utf-8", "replace")
     return text if len(text) <= SHOWN_VALUE else f"{text[:SHOWN_VALUE]}…"
 
 

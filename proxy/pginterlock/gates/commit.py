@@ -23,7 +23,7 @@ from pginterlock.gates.snapshots import Snapshots
 from pginterlock.gates.transaction import Phase, Transaction
 from pginterlock.gates.watch import Watch
 from pginterlock.radius.backend import BackendError
-from pginterlock.radius.measure import FIRE_DEFERRED, NOT_AS_FORECAST, XID, changes_sql
+from pginterlock.radius.measure import FIRE_DEFERRED, XID, changes_sql
 from pginterlock.record.marker import PREFIX
 from pginterlock.sql.tree import quote
 from pginterlock.store.store import StoreError
@@ -136,7 +136,7 @@ class Commits:
         transaction.reopen()
         self._outcome.withdraw()
         await self._outcome.refund(transaction)
-        if (batch.error or {}).get("C") != NOT_AS_FORECAST or len(batch.results) != _COUNT:
+        if len(batch.results) != _COUNT or not batch.error or batch.error.get("C", "").startswith("57"):
             return False
         self.proofs.lapsed(transaction.accesses)
         if self._backend.unsynced:

@@ -209,10 +209,15 @@ class GuardedSession:
     def waiting(self) -> bool:
         return bool(self._outbox.calls)
 
-    async def send(self, payload: Payload, sync: bool = True) -> None:
-        """For messages that start no statement, or one that cannot write. Raises StatementFailed."""
+    async def send(
+        self, payload: Payload, sync: bool = True, plan: Plan | None = None, types: tuple[int, ...] = ()
+    ) -> None:
+        """For messages that start no statement, or one that cannot write. Raises StatementFailed.
+
+        `plan` and `types` are those of the one statement that they are about, if that is known.
+        """
         if self.transaction:
-            self.transaction.sends(None)
+            self.transaction.sends(plan, types)
         await self._outbox.flush(payload, sync=sync)
         payload.check()
 
@@ -453,7 +458,7 @@ class GuardedSession:
             asked = control.read_only
             await self._open(self._settings.may_write if asked is None else not asked, call)
         elif control.action in ("begin", "set_transaction"):
-            await self.send(payload)
+            await self.send(payload, plan=call.plan, types=call.bound.types)
             if control.action == "begin":
                 transaction.begun_again()
             else:
@@ -482,6 +487,8 @@ class GuardedSession:
             modes = f"{chain.characteristics} {access}" if chain else access * self.mode.backstop
             outbox.add_own(queries.fixed(((f"BEGIN {modes}", (), True),)))
             return
+        if begin.bound.types:
+            self.transaction.sends(None)
         lifts, payload = writable and self.mode.backstop, begin.payload
         if lifts and payload.simple:  # a comment may end its text, hence the new line
             payload = Payload.query(
@@ -504,8 +511,7 @@ class GuardedSession:
         transaction.count_statement()
         if control.action == "savepoint" and self._backend.status != FAILED:
             await self._effects.before_savepoint(transaction)
-        await self._outbox.flush(call.payload)
-        call.payload.check()
+        await self.send(call.payload, plan=call.plan, types=call.bound.types)
         if call.payload.result.command != tag:
             raise StateUnknown("lost track of the transaction's savepoints")
         if control.action == "savepoint":

@@ -133,10 +133,10 @@ class _Found:
         answer = await ask_document(
             self.backend,
             catalog_sql.RELATIONS,
-            array(table.schema for table in tables),
+            array(table.schema or "" for table in tables),
             array(table.name for table in tables),
             array(oids),
-            array(function.schema for function in functions),
+            array(function.schema or "" for function in functions),
             array(function.name for function in functions),
         )
         new = {int(record["oid"]): record for record in answer["relations"] if int(record["oid"]) not in self.records}

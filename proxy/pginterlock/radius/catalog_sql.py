@@ -64,7 +64,7 @@ RELATIONS = document_sql(f"""
     WITH RECURSIVE named AS MATERIALIZED (
         SELECT ARRAY(
             SELECT CASE WHEN w.name = '' THEN NULL
-                        WHEN w.schema IS NULL THEN @to_regclass(@quote_ident(w.name))::@oid
+                        WHEN w.schema = '' THEN @to_regclass(@quote_ident(w.name))::@oid
                         ELSE (SELECT c.oid FROM @pg_class c
                               WHERE c.relname = w.name AND c.relnamespace = {_WRITTEN_SCHEMA}) END
             FROM {_written("$1", "$2")}) AS oids
@@ -105,7 +105,7 @@ RELATIONS = document_sql(f"""
             SELECT @json_build_array(w.position, {_FUNCTION})
             FROM {_written("$4", "$5")},
                 LATERAL (SELECT * FROM @pg_proc WHERE proname = w.name OFFSET 0) p
-            WHERE CASE WHEN w.schema IS NULL THEN @pg_function_is_visible(p.oid)
+            WHERE CASE WHEN w.schema = '' THEN @pg_function_is_visible(p.oid)
                        ELSE p.pronamespace = {_WRITTEN_SCHEMA} END))
 """)
 

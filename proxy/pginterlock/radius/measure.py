@@ -66,7 +66,7 @@ def counters_sql(tables: Iterable[int]) -> str:
 
 def as_forecast_sql(changes: str, more_columns: str = "") -> str:
     """Returns the first column of `changes`, a measuring query, if $1 has it, nothing else changed, and the transaction
-    is under $2 seconds old. Otherwise it fails, with NOT_AS_FORECAST.
+    is under $2 seconds old. Otherwise it fails.
     """
     return f"""
 SELECT CASE WHEN pg_catalog.strpos($1::pg_catalog.text, tables) OPERATOR(pg_catalog.>) 0
@@ -79,8 +79,6 @@ SELECT CASE WHEN pg_catalog.strpos($1::pg_catalog.text, tables) OPERATOR(pg_cata
 FROM ({changes} OFFSET 0) changes
 """
 
-
-NOT_AS_FORECAST = "22P02"
 
 # For tables that the transaction may not have locked. ROLLBACK TO frees a table's lock and keeps its counters.
 _COUNTERS_OF = f"SELECT ARRAY(SELECT {_COUNTERS} FROM pg_catalog.unnest($1::pg_catalog.oid[]) relation)"

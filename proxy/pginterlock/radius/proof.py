@@ -19,18 +19,26 @@ from pginterlock.radius.measure import as_forecast_sql, changes_sql, counters_sq
 from pginterlock.radius.quoting import array, literal, qualify, quoted
 from pginterlock.sql.catalog import Catalog
 from pginterlock.sql.contained import EVERY_COLUMN
-from pginterlock.sql.facts import Facts
+from pginterlock.sql.facts import Columns, Facts
 
 MOST_TABLES = 64  # with those that their foreign keys check
 
 _USER = f"{FIRST_USER_OID}::@oid"
-# Beside the immutable ones, the built-in functions that a default or a constraint may call. Some others run SQL.
+# What a default, a constraint or an index may be made of, by the names that Postgres 15 to 18 store.
+_NODES = """{CONST,VAR,FUNCEXPR,OPEXPR,BOOLEXPR,NULLTEST,BOOLEANTEST,RELABELTYPE,COERCEVIAIO,SCALARARRAYOPEXPR,ARRAY,
+    ARRAYEXPR,ARRAYCOERCEEXPR,CASE,CASEEXPR,WHEN,CASEWHEN,CASETESTEXPR,COALESCE,COALESCEEXPR,MINMAX,MINMAXEXPR,
+    NULLIFEXPR,DISTINCTEXPR,SQLVALUEFUNCTION,COLLATE,COLLATEEXPR}"""
+# Beside the immutable ones, the functions that those may call. Some other built-in ones run SQL, or look for a cast.
 _HARMLESS = """{now,clock_timestamp,statement_timestamp,transaction_timestamp,timestamp,timestamptz,date,timezone,
-    date_trunc,nextval,gen_random_uuid,uuidv4,uuidv7,random}"""
-# Reading a value of such a type checks no domain.
-_SIMPLE_TYPE = "(t.typtype = 'e' OR (t.typtype = 'b' AND t.typelem = 0::@oid))"
+    date_trunc,timestamptz_pl_interval,timestamptz_mi_interval,nextval,gen_random_uuid,uuidv4,uuidv7,uuid_generate_v4,
+    random}"""
+# An enum, an extension's own type, or an array of one. Reading a value of such a type checks no domain.
+_SIMPLE_TYPE = """(
+    SELECT typtype = 'e' OR (typtype = 'b' AND typelem = 0::@oid) FROM @pg_type
+    WHERE oid = CASE WHEN t.typelem = 0::@oid THEN t.oid ELSE t.typelem END)"""
 
 # Operators and casts may be chosen for any statement. An extension's, written in C, are taken to write nothing.
+# A prepared statement keeps the types of its parameters, and SQL can prepare one under a name that the client uses.
 _SESSION = f"""
     (@current_schemas(true))[1] = 'pg_catalog'
     AND NOT EXISTS (SELECT FROM @pg_prepared_statement() WHERE from_sql)
@@ -40,8 +48,12 @@ _SESSION = f"""
             UNION ALL SELECT castfunc FROM @pg_cast WHERE oid >= {_USER}))
         AND (p.oid < {_USER} OR p.provolatile = 'v' OR p.prolang > 13::@oid))
     AND NOT EXISTS (
+        SELECT FROM @pg_proc WHERE prolang > 13::@oid AND oid >= {_USER}
+            AND oid = ANY (ARRAY(SELECT amproc::@oid FROM @pg_amproc WHERE oid >= {_USER})))
+    AND NOT EXISTS (
         SELECT FROM @pg_type t WHERE t.oid = ANY (ARRAY(
-            SELECT @unnest(ARRAY[oprleft, oprright]) FROM @pg_operator WHERE oid >= {_USER}))
+            SELECT @unnest(ARRAY[oprleft, oprright]) FROM @pg_operator WHERE oid >= {_USER}
+            UNION ALL SELECT @unnest(parameter_types)::@oid FROM @pg_prepared_statement()))
         AND t.oid >= {_USER} AND NOT {_SIMPLE_TYPE})
 """
 # The table, its defaults, constraints, indexes and statistics: each by catalog and OID, with its expressions.
@@ -52,21 +64,29 @@ _PARTS = """
     UNION ALL SELECT 1259::@oid, indexrelid, @concat(indexprs, indpred) FROM @pg_index WHERE indrelid = c.oid
     UNION ALL SELECT tableoid, oid, stxexprs::@text FROM @pg_statistic_ext WHERE stxrelid = c.oid
 """
-# A part may depend on relations, schemas, constraints and collations. Built-in functions are not in pg_depend.
+# A part may depend on relations, schemas, constraints, collations and operator classes. Functions are judged by the
+# expressions, since pg_depend leaves out built-in ones. A statement that was prepared while this table was renamed
+# away would still mean its namesake.
 _INERT = f"""
     c.relkind = 'r' AND c.relam = 2::@oid AND c.oid >= {_USER}
     AND NOT (c.relhasrules OR c.relhassubclass OR c.relispartition OR c.relrowsecurity)
     AND NOT EXISTS (
+        SELECT FROM @pg_class other WHERE relname = c.relname AND oid <> c.oid
+            AND (SELECT nspname FROM @pg_namespace WHERE oid = other.relnamespace) = ANY (@current_schemas(false))
+            AND (SELECT nspname FROM @pg_namespace WHERE oid = c.relnamespace) = ANY (@current_schemas(false)))
+    AND NOT EXISTS (
         SELECT FROM ({_PARTS}) part(catalog, oid, tree)
         WHERE EXISTS (
             SELECT FROM @pg_depend d WHERE d.classid = part.catalog AND d.objid = part.oid AND d.refobjid >= {_USER}
-                AND d.refclassid <> ALL ('{{1259,2615,2606,3456}}'::@oid[])
+                AND d.refclassid <> ALL ('{{1259,2615,2606,3456,2616}}'::@oid[])
                 AND NOT (d.refclassid = 1247::@oid AND (SELECT {_SIMPLE_TYPE} FROM @pg_type t WHERE oid = d.refobjid))
+                AND NOT (d.refclassid = 1255::@oid AND (SELECT prolang = 13::@oid FROM @pg_proc WHERE oid = d.refobjid))
             OFFSET 0)
         OR EXISTS (
-            SELECT FROM @regexp_matches(part.tree, ':funcid ([0-9]+)', 'g') found
-            WHERE (SELECT provolatile <> 'i' AND proname <> ALL ('{_HARMLESS}'::@name[])
-                   FROM @pg_proc WHERE oid = found[1]::@oid)))
+            SELECT FROM @regexp_matches(part.tree, '[{{]([A-Z]+)|:(?:op)?funcid ([0-9]+)', 'g') found
+            WHERE found[1] <> ALL ('{_NODES}'::@text[]) OR (
+                SELECT provolatile <> 'i' AND proname <> ALL ('{_HARMLESS}'::@name[])
+                FROM @pg_proc WHERE oid = found[2]::@oid)))
 """
 # A generated column can change without being assigned to, so it is listed as null.
 _KEYS_TO_IT = """
@@ -107,7 +127,7 @@ class Access(NamedTuple):
     name: str  # as written, in quotes
     oid: int
     operation: str  # or "select"
-    columns: frozenset[str]
+    columns: Columns
     set_columns: frozenset[str]
 
 
@@ -126,6 +146,8 @@ class _Table(NamedTuple):
 
 def accesses_of(facts: Facts, catalog: Catalog) -> frozenset[Access] | None:
     """One or none. None if the statement is not contained, or is sure to have no proof."""
+    if facts.control:
+        return frozenset()
     if facts.contained is None or facts.explain_analyze or facts.prepared:
         return None
     if not facts.tables:
@@ -160,8 +182,9 @@ async def prove(backend: Queries, accesses: Collection[Access]) -> Proof | None:
 
 def _checked_by(access: Access, table: _Table) -> list[int] | None:
     """The tables that Postgres reads to check foreign keys. None if it may write to one, or run a user's code."""
-    columns = table.columns if EVERY_COLUMN in access.columns else ()
-    if not all(table.columns.get(column) for column in (*access.columns, *columns) if column != EVERY_COLUMN):
+    named, computed = access.columns
+    built_in = {EVERY_COLUMN: all(table.columns.values()), **table.columns}
+    if not (named <= built_in.keys() and all(built_in[column] for column in computed)):
         return None
     if access.operation == "select":
         return []

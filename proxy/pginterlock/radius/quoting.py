@@ -22,12 +22,9 @@ def quoted(name: Name) -> str:
     return ".".join(quote(part) for part in name if part is not None)
 
 
-def array(items: Iterable[str | int | None]) -> str:
-    """An array's text form, to pass as one argument."""
-    elements = (
-        "NULL" if item is None else '"' + str(item).replace("\\", "\\\\").replace('"', '\\"') + '"' for item in items
-    )
-    return "{" + ",".join(elements) + "}"
+def array(items: Iterable[str | int]) -> str:
+    """An array's text form, to pass as one argument. It has no nulls, which `array_nulls` could turn to text."""
+    return "{" + ",".join('"' + str(item).replace("\\", "\\\\").replace('"', '\\"') + '"' for item in items) + "}"
 
 
 def literal(text: str) -> str:

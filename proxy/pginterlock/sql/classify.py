@@ -6,7 +6,7 @@ from pginterlock.lock_modes import EXCLUSIVE, GENTLE, MODES, SHARE, strongest
 from pginterlock.sql.block import Block, read_block
 from pginterlock.sql.contained import contained
 from pginterlock.sql.ddl import adds_not_valid, alterations_of, created, is_concurrent, runs_alone, verb
-from pginterlock.sql.facts import BlockFacts, Effect, Facts, Prepared, Setting, Write
+from pginterlock.sql.facts import BlockFacts, Columns, Effect, Facts, Prepared, Setting, Write
 from pginterlock.sql.folding import Folder
 from pginterlock.sql.parser import Node
 from pginterlock.sql.scans import scans_in
@@ -106,7 +106,7 @@ def _naming(kind: str, effect: Effect, node: Node) -> Facts:
     )
 
 
-def _query(kind: str, statement: Node, folder: Folder, columns: frozenset[str] | None = None) -> Facts:
+def _query(kind: str, statement: Node, folder: Folder, columns: Columns | None = None) -> Facts:
     found = walk(statement)
     writes: list[Write] = []
     for write_kind, node in found.writes:

@@ -122,6 +122,13 @@ class BlockFacts:
     sets_constraints: bool = False  # so it can catch an error about a row that was written before it
 
 
+class Columns(NamedTuple):
+    """Those of its one table that a statement names. `t.name` calls a function unless the table has such a column."""
+
+    named: frozenset[str]
+    computed: frozenset[str]  # it does more than return them, or set them to a string, NULL or DEFAULT: a cast may run
+
+
 @dataclass(frozen=True, slots=True)
 class Facts:
     """EXPLAIN ANALYZE has the facts of its inner statement. A DO block has the tables, functions, settings and
@@ -154,7 +161,7 @@ class Facts:
     concurrently: bool = False
     not_valid: bool = False  # it adds constraints, and each is NOT VALID
     may_scan: bool = False  # it, or a statement in its block, has a part that `sql.scans` lists
-    contained: frozenset[str] | None = None  # the columns that it names, if `sql.contained` passes it
+    contained: Columns | None = None  # None unless `sql.contained` passes it
 
 
 @dataclass(frozen=True, slots=True)

@@ -70,6 +70,10 @@ def described_name(describe: bytes) -> bytes:
     return describe[6:-1]
 
 
+def described_statement(describe: bytes) -> bytes | None:
+    return None if describe[5:6] == PORTAL else described_name(describe)
+
+
 def is_fatal(error: bytes) -> bool:
     return b"\0VFATAL\0" in error[:64] or b"\0VPANIC\0" in error[:64]
 
