@@ -1,5 +1,6 @@
 import asyncio
 import time
+from types import SimpleNamespace
 
 import pytest
 from sqlalchemy import select
@@ -148,3 +149,30 @@ async def test_asking_whether_the_guard_is_armed_costs_one_query_a_lease(site, m
     monkeypatch.setattr(site.last, "read", lambda work: reads.append(work) or read(work))
     assert await asyncio.gather(*(armed(activity, f"public.t{n}") for n in range(500))) == [None] * 500
     assert len(reads) == 1
+
+
+@every_mode
+async def test_the_last_of_many_like_writes_is_the_one_that_is_kept(site, shared):
+    activity = await site.retry_guard(shared)
+    first, second, last = (BY_ORG._replace(rows=rows, sql=f"UPDATE {rows}") for rows in (1, 2, 3))
+    for write in (first, second):
+        activity.wrote("coder", "shop", write)
+    await activity.failed("coder", "shop", "INSERT", "failed")
+    assert await armed(activity) == second
+    for write in (first, last, BY_ORG._replace(columns=None)):  # an INSERT leaves the filter in place
+        activity.wrote("coder", "shop", write)
+    await site.close()
+    assert await armed(await site.retry_guard(shared)) == last
+
+
+@sqlite_only
+async def test_writes_that_keep_coming_never_wait_for_the_list_of_armed_tables(site, monkeypatch):
+    monkeypatch.setattr(retry_guard, "LEASE", 60)
+    activity, clock = await site.retry_guard(shared=True), time.monotonic
+    assert await armed(activity) is None
+    for passed in (50, 100):
+        monkeypatch.setattr(
+            retry_guard, "time", SimpleNamespace(time=time.time, monotonic=lambda n=passed: clock() + n)
+        )
+        assert not activity.may_widen("coder", "shop", BY_ORG)
+        await activity._renewal

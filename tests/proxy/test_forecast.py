@@ -96,3 +96,11 @@ def test_a_write_that_finds_no_row_spends_no_budget(shared_proxy, db, style):
     assert answers == [[]] * 6 + [["55000"]]
     one = {"public.items": 1}
     assert (db.value(TOTAL), recorded(proxy, db, 9)) == (5, [one, one, one, {}, {}, {}, one, one, {}])
+
+
+def test_a_rule_about_one_total_of_the_budget_is_not_passed_over(shared_proxy, db, style):
+    rules = "rules: [{id: twenty, when: budget.rows == 20, action: hold, message: Just that.}]"
+    db.run(SCHEMA)
+    with warmed(shared_proxy(rules=rules, transactions="wrap"), db, style) as client:
+        assert [errors(client.run(ADD, 1)) for _ in range(17)] == [[]] * 16 + [["55000"]]
+    assert db.value(TOTAL) == 19

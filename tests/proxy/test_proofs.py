@@ -10,6 +10,7 @@ import pytest
 
 from pginterlock.gates.proofs import AFTER_A_LAPSE, AT_FIRST
 from pginterlock.wire.frontend import Bind, Describe, Execute, Parse, Sync
+from tests.record.recorded import Recorded
 from tests.support.conversation import errors
 from tests.support.database import eventually
 from tests.support.lockstep import STYLES, Lockstep
@@ -398,3 +399,17 @@ def test_a_domain_that_the_catalog_does_not_list_as_used(proxy, db):
     with warmed(proxy, db, [UPDATE]) as client:
         assert work(client, [UPDATE], 77) == ["55000"]
     assert unharmed(db)
+
+
+def test_the_recorder_finds_each_transaction(cluster, tmp_path):
+    with Recorded(cluster, tmp_path, transactions="wrap", catalog_ttl=600) as recorded:
+        db = recorded.db
+        recorded.tables("CREATE TABLE items (id int PRIMARY KEY, amount int, made timestamp)")
+        db.run("INSERT INTO items SELECT generate_series(1, 200), 0")
+        with warmed(recorded.proxy, db, [UPDATE]) as client:
+            db.admin(f"REVOKE EXECUTE ON {WALK} FROM PUBLIC")
+            assert not work(client, [UPDATE], 999) + work(client, [UPDATE], 77)
+        db.admin(f"GRANT EXECUTE ON {WALK} TO PUBLIC")
+        recorded.undo(recorded.settled(recorded.newest())["id"])
+        assert db.run("SELECT id FROM items WHERE amount > 0 ORDER BY id") == [(number,) for number in WARM]
+        assert recorded.status()["mismatches"] == 0

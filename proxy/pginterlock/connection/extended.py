@@ -219,7 +219,7 @@ class Extended:
             call.belongs_to(job, place, fetch)
             self.ahead.advance(call.times)
         try:
-            await statements.execute(call, relay, portal)
+            await statements.execute(call, portal)
         except CallFailed:
             if relay.error and not plan.control:  # it passed the gates, and Postgres will not run it again
                 portal.executed(relay)

@@ -7,7 +7,7 @@ from pginterlock.connection import rewrite
 from pginterlock.connection.statements import EMPTY, Statements
 from pginterlock.gates import refusal
 from pginterlock.gates.call import Call, CallFailed
-from pginterlock.gates.job import Job, Known, places_in_jobs
+from pginterlock.gates.job import Known, places_in_jobs
 from pginterlock.gates.plan import KEY_SIZE, Plan, bare
 from pginterlock.gates.refusal import Refusal
 from pginterlock.radius.backend import NO_VALUES, BackendError, Bound
@@ -21,11 +21,6 @@ _FUNCTION_NAME = """
 SELECT pg_catalog.format('%s.%I', pronamespace::pg_catalog.regnamespace, proname)
 FROM pg_catalog.pg_proc WHERE oid OPERATOR(pg_catalog.=) $1::pg_catalog.oid
 """
-
-
-def _runs_as_parse(text: str) -> bool:
-    """Whether a Parse could stand for this statement's Query. A parameter in it would get another error there."""
-    return "$" not in text
 
 
 async def _paced(statements: list[Statement]) -> AsyncIterator[Statement]:
@@ -50,18 +45,19 @@ class Simple:
         if raw is None or len(plans := self._session.text.plans.recall(raw)) != 1:
             return None
         self._statements.prepared.pop(b"", None)  # as any Query does
-        plan, text = plans[0], bare(self._statements.decode(raw))
-        return Call(plan, text, NO_VALUES, Payload(message, self._statements.replies.relay(plan), _runs_as_parse(text)))
+        return self._call(plans[0], bare(self._statements.decode(raw)), message, True)
 
     async def query(self, message: bytes) -> Call:
-        statements, query = self._statements, frontend.read(message)
-        assert isinstance(query, frontend.Query)
+        statements = self._statements
         statements.prepared.pop(b"", None)  # even if it does not parse
-        if len(query.text) <= KEY_SIZE and (script := self._recall_script(query.text)):
-            for plan, text, offset in script:
-                message, last = frontend.query_message(text.encode()), offset == script[-1][2]
-                call = await self._execute(plan, text, message, one=True, offset=offset, last=last)
+        if len(message) <= KEY_SIZE and (script := self._recall_script(peek.query_text(message) or b"")):
+            for plan, raw, offset in script:
+                text, last = raw.decode(), offset == script[-1][2]
+                call = self._call(plan, text, frontend.query_message(raw), True, offset, last)
+                await statements.execute(call)
             return call
+        query = frontend.read(message)
+        assert isinstance(query, frontend.Query)
         parsed, limit = await statements.parse(query.text) or [EMPTY], statements.limits.statements_per_query
         if len(parsed) > limit:
             what = f"this query has {len(parsed):,} statements, and the limit is {limit:,}"
@@ -70,8 +66,9 @@ class Simple:
         if len(parsed) == 1:
             plan, text = await statements.plan(parsed[0])
             statements.remember(query.text, parsed, [plan])
-            instead = rewrite.substitute(parsed[0])
-            return await self._execute(plan, text, frontend.query_message(instead) if instead else message, one=True)
+            if instead := rewrite.substitute(parsed[0]):
+                message = frontend.query_message(instead)
+            return await self._execute(self._call(plan, text, message, True))
         one_by_one = statements.read_limits or (self._session.transaction and self._session.transaction.is_recorded)
         if not one_by_one and all(statement.facts.effect is Effect.READ for statement in parsed):
             plans = [(await statements.plan(statement))[0] async for statement in _paced(parsed)]
@@ -81,10 +78,10 @@ class Simple:
                     self._session.outcome.count(other.decision.verdict)
                     if self._session.transaction:
                         self._session.transaction.sends(other)
-                return await self._execute(plans[0], statements.decode(query.text), message, last=False)
+                return await self._execute(self._call(plans[0], statements.decode(query.text), message, last=False))
         return await self._one_by_one(parsed)
 
-    def _recall_script(self, raw: bytes) -> list[tuple[Plan, str, int]] | None:
+    def _recall_script(self, raw: bytes) -> list[tuple[Plan, bytes, int]] | None:
         """Each statement's plan, text and offset, if every piece between semicolons has a cached plan.
 
         Each piece is then a whole statement, so no semicolon is inside a string or a comment. None has been denied, and
@@ -96,41 +93,37 @@ class Simple:
         if b"--" in raw or depends_on_settings(raw):
             return None
         in_block = session.mode.wraps or bool(session.transaction and session.transaction.explicit)
-        script, at = [], 0
-        for number, piece in enumerate(pieces, 1):
+        script: list[tuple[Plan, bytes, int]] = []
+        at, plain, recall = 0, True, session.text.plans.recall
+        for piece in pieces:
             text = piece.strip()
-            if len(plans := session.text.plans.recall(text)) != 1 or plans[0].facts.kind == EMPTY.facts.kind:
+            if len(plans := recall(text)) != 1:
                 return None
-            if session.outcome.may_be_retry(plans[0]):
+            plan, start, at = plans[0], at, at + len(piece) + 1
+            if plan.control:
+                if plan.control.action != ("commit" if script else "begin") or 0 < len(script) < len(pieces) - 1:
+                    return None
+                in_block = in_block or not script
+            elif plan.facts.kind == EMPTY.facts.kind or session.outcome.may_be_retry(plan):
                 return None
-            action = plans[0].control and plans[0].control.action
-            if action and (action, number) not in (("begin", 1), ("commit", len(pieces))):
+            if not in_block:
                 return None
-            if not (in_block := in_block or action == "begin"):
-                return None
-            script.append((plans[0], text.decode(), at + piece.index(text)))
-            at += len(piece) + 1
-        return None if all(plan.plain for plan, _, _ in script) else script
+            plain = plain and plan.plain
+            script.append((plan, text, start + piece.index(text)))
+        return None if plain else script
 
-    async def _execute(
-        self,
-        plan: Plan,
-        text: str,
-        message: bytes,
-        bound: Bound = NO_VALUES,
-        *,
-        one: bool = False,
-        offset: int | None = None,
-        last: bool = True,
-        within: tuple[Job | None, int] = (None, 0),
+    def _call(
+        self, plan: Plan, text: str, message: bytes, one: bool = False, offset: int | None = None, last: bool = True
     ) -> Call:
         """`one`: the message is a Query of one statement. `offset` is given if the client sent it with others."""
-        relay = self._statements.replies.relay(plan, offset or 0, last)
-        payload = Payload(message, relay, one and _runs_as_parse(text))
-        call = Call(plan, text, bound, payload, offset is None, offset or 0)
+        # A Parse can stand for a Query unless there is a parameter in it, which would get another error there.
+        payload = Payload(message, self._statements.replies.relay(plan, offset or 0, last), one and "$" not in text)
+        call = Call(plan, text, NO_VALUES, payload, offset is None, offset or 0)
         call.final = last
-        call.belongs_to(*within)
-        await self._statements.execute(call, relay)
+        return call
+
+    async def _execute(self, call: Call) -> Call:
+        await self._statements.execute(call)
         return call
 
     async def _one_by_one(self, parsed: list[Statement]) -> Call:
@@ -142,7 +135,9 @@ class Simple:
             plan, text = await statements.plan(statement)
             statements.remember(raw, [statement], [plan])
             message, last = frontend.query_message(rewrite.substitute(statement) or raw), statement is parsed[-1]
-            call = await self._execute(plan, text, message, one=True, offset=statement.offset, last=last, within=within)
+            call = self._call(plan, text, message, True, statement.offset, last)
+            call.belongs_to(*within)
+            await statements.execute(call)
         return call
 
     async def _check_whole(self, parsed: list[Statement]) -> None:
@@ -175,7 +170,9 @@ class Simple:
             arguments = ", ".join(f"${number + 1}" for number in range(len(call.values)))
             (statement,) = await self._statements.caches.statements(f"SELECT {name}({arguments})")
         plan, text = await self._statements.plan(statement)
-        return await self._execute(plan, text, message, Bound.of((), call.formats, call.values))
+        select = self._call(plan, text, message)
+        select.bound = Bound.of((), call.formats, call.values)
+        return await self._execute(select)
 
     async def _function_name(self, oid: int) -> str:
         rows = await self._session.queries.ask(_FUNCTION_NAME, str(oid))

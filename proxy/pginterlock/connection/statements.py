@@ -118,12 +118,16 @@ class Statements:
             await self.session.queries.ask("DISCARD PLANS")
         prepared.planned(plan, text.plans)
 
-    def execute(self, call: Call, relay: ReplyRelay, portal: Portal | None = None) -> Awaitable[None]:
+    def execute(self, call: Call, portal: Portal | None = None) -> Awaitable[None]:
         """`GuardedSession.execute`, with what only a client needs around it. `portal` is the call's own."""
-        if self.read_limits and may_return_rows(call) and self.backend.status != FAILED:
-            return self._limited(self.read_limits, call, relay, portal)
-        if call.plan.may_wait or call.plan.control or self.backend.status == FAILED:  # these need nothing around them
+        failed = self.backend.status == FAILED
+        limited = self.read_limits and may_return_rows(call) and not failed
+        if not limited and (call.plan.may_wait or call.plan.control or failed):  # these need nothing around them
             return self.session.execute(call)
+        relay = call.payload.result
+        assert isinstance(relay, ReplyRelay)
+        if self.read_limits and limited:
+            return self._limited(self.read_limits, call, relay, portal)
         return self._execute(call, relay, portal)
 
     async def _limited(self, limits: ReadLimits, call: Call, relay: ReplyRelay, portal: Portal | None) -> None:

@@ -31,7 +31,7 @@ from pginterlock.upstream.backend import Backend
 from pginterlock.upstream.own_queries import Own, OwnQueries, QueryBatch
 from pginterlock.upstream.payload import Payload
 
-_MARK = "SELECT pg_catalog.pg_logical_emit_message(true, $1::pg_catalog.text, $2::pg_catalog.text)"
+_MARK = "SELECT pg_catalog.pg_logical_emit_message(true, $1::pg_catalog.text, $2::pg_catalog.text) IS NULL"
 _SEAL: tuple[Own, ...] = (("SET TRANSACTION READ ONLY", (), True),)
 _COMMIT: tuple[Own, ...] = (("COMMIT", (), True),)
 
@@ -84,14 +84,16 @@ class Commits:
         ranges, unsent = expected
         if not (forecast := forecasts.known.get(ranges) or await forecasts.make(ranges, transaction)):
             return False
-        most = forecast.most
+        most, marking, xid = forecast.most, self._services.record.marking, None
         try:
             if fits := forecasts.passes(forecast, transaction, await outcome.charge(transaction, most.spend)):
                 now = time.monotonic()
                 self._services.meter.gate_seconds("measure", now - started)
+                if marking:
+                    xid, unsent = await self._xid(), ()
                 transaction.measured(most.totals)
                 outcome.name(transaction, unsent)
-                outcome.intend(transaction, None, unsent)
+                outcome.intend(transaction, xid, unsent)
         except (StoreError, Refusal):  # the full count will meet the same failure, and report it
             fits = False
         if not fits:
@@ -103,7 +105,10 @@ class Commits:
             count: Own = (proof.sql, (forecast.argument, lapses, proof.stamp), True)
         else:
             count = (forecast.sql, (forecast.argument, lapses), True)
-        self._latest = batch = queries.fixed((_FIRE, _SAVE, count, _RELEASE, *self._ending(transaction, payload)))
+        ending = self._ending(transaction, payload)
+        self._latest = batch = queries.fixed((_FIRE, _SAVE, count, _RELEASE, *(() if marking else ending)))
+        if marking:
+            self._add(batch, (*self._mark(transaction, xid), *ending))
         queries.check_cancelled()
         self._watch.check()
         transaction.move_to(Phase.FORECAST)
@@ -126,10 +131,17 @@ class Commits:
 
     def _needs_only_the_rules(self, transaction: Transaction) -> bool:
         """Whether it may commit whenever no rule matches, with nothing more to ask or to add."""
-        record = self._services.record
         if self._resends.any and self._resends.may_be_one([*transaction.transcript.calls, *self._outbox.unsent]):
             return False
-        return (transaction.explicit or self._mode.wraps) and not (record.marking or record.blocked)
+        return (transaction.explicit or self._mode.wraps) and not self._services.record.blocked
+
+    async def _xid(self) -> str | None:
+        """The recorder's marker is good for one transaction alone, so it costs this round trip."""
+        batch = self._queries.batch(XID)
+        batch.never_repeats()
+        await self._outbox.flush(batch)
+        batch.check()
+        return batch.results[0][0][0]
 
     async def _reopened(self, transaction: Transaction, batch: QueryBatch) -> bool:
         """Postgres has skipped the COMMIT. True if the count was the cause, and not a statement or a cancel."""
@@ -174,9 +186,10 @@ class Commits:
             await self._only_once(transaction, xid)
         last = queries.batch()
         if found:
-            self._mark(last, transaction, xid)
-        for sql, _, keep in self._ending(transaction, payload) if found else () if payload else _COMMIT:
-            queries.add(last, sql, keep=keep)
+            self._outcome.name(transaction)
+            self._add(last, (*self._mark(transaction, xid), *self._ending(transaction, payload)))
+        elif payload is None:
+            self._add(last, _COMMIT)
         queries.check_cancelled()
         self._watch.check()
         try:
@@ -243,16 +256,18 @@ class Commits:
         if self._caller.claimed:
             await self._caller.committing(xid)
 
-    def _mark(self, last: QueryBatch, transaction: Transaction, xid: str | None) -> None:
-        """Name a transaction that wrote, and put that name in the WAL if the recorder is there to find it."""
-        record = self._services.record
-        self._outcome.name(transaction)
-        if transaction.record_id and record.marking:
-            marker = record.marker_text(transaction.record_id, int(xid) if xid else None)
-            self._queries.add(last, _MARK, (PREFIX, marker))
-            last.never_repeats()
-
     # ---- Both
+
+    def _add(self, batch: QueryBatch, statements: tuple[Own, ...]) -> None:
+        for sql, arguments, keep in statements:
+            self._queries.add(batch, sql, arguments, keep=keep)
+
+    def _mark(self, transaction: Transaction, xid: str | None) -> tuple[Own, ...]:
+        """Puts the name of a transaction that wrote in the WAL, if the recorder is there to find it."""
+        record = self._services.record
+        if not (transaction.record_id and record.marking):
+            return ()
+        return ((_MARK, (PREFIX, record.marker_text(transaction.record_id, int(xid) if xid else None)), True),)
 
     def _ending(self, transaction: Transaction, payload: Payload | None) -> tuple[Own, ...]:
         """A holdable cursor or a re-deferred trigger runs during COMMIT, after the count. The seal stops its writes."""

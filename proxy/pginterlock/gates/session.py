@@ -491,10 +491,8 @@ class GuardedSession:
             self.transaction.sends(None)
         lifts, payload = writable and self.mode.backstop, begin.payload
         if lifts and payload.simple:  # a comment may end its text, hence the new line
-            payload = Payload.query(
-                self._settings.encode(f"{begin.text}\n{access}"), payload.result, payload.shares_packet
-            )
-        outbox.add(Call(begin.plan, begin.text, payload=payload), PASSED, _BY_THE_RULES, None)
+            payload.replace_query(self._settings.encode(f"{begin.text}\n{access}"))
+        outbox.add(begin, PASSED, _BY_THE_RULES, None)
         if lifts and not payload.simple:
             outbox.add_own(queries.batch(f"SET TRANSACTION {access}", notices=False))
         if not payload.shares_packet:

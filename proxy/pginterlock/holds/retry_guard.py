@@ -2,7 +2,8 @@
 
 Where processes share the store, `armed` answers from a list of armed tables that is trusted for LEASE seconds after
 it was asked for, and `failed` returns only LEASE seconds after its commit. So no process can still trust a list
-from before a failure once the agent has been told of it, and the usual answer costs no query.
+from before a failure once the agent has been told of it, and the usual answer costs no query. While writes keep
+coming, the list is renewed before it runs out.
 """
 
 import asyncio
@@ -78,6 +79,7 @@ class RetryGuard:
         self._armed: dict[Key, float] = {}
         self._trusted_until = 0.0
         self._renewing = asyncio.Lock()
+        self._renewal: asyncio.Future[None] | None = None
         self._saver = PeriodicTask(self.flush, SAVE_SECONDS, rest=LEASE / 4)
         self._pruner = PeriodicTask(self.prune, PRUNE_SECONDS)
 
@@ -91,6 +93,8 @@ class RetryGuard:
     async def close(self) -> None:
         await self._saver.close()
         await self._pruner.close()
+        if self._renewal:
+            await self._renewal
         with suppress(StoreError):
             await self.flush()
 
@@ -157,8 +161,11 @@ class RetryGuard:
 
     def may_widen(self, agent: str, database: str, filter: Filter) -> bool:
         """False only where `widens` would return None without asking the store."""
-        if self._store.shared and time.monotonic() >= self._trusted_until:
-            return True
+        if self._store.shared and (left := self._trusted_until - time.monotonic()) < LEASE / 3:
+            if left <= 0:
+                return True
+            if self._renewal is None or self._renewal.done():
+                self._renewal = asyncio.ensure_future(self._renew_early())
         for table, test in _TESTS if self._armed else ():
             key = (agent, database, filter.table + table)
             if self._armed.get(key, 0) > time.time() - self._window:
@@ -215,6 +222,10 @@ class RetryGuard:
     def _forget(self, key: Key) -> None:
         del self._noted[key]
         self._unsaved.pop(key, None)
+
+    async def _renew_early(self) -> None:
+        with suppress(StoreError):  # the next write will ask, and be refused
+            await self._renew(self._trusted_until)
 
     async def _renew(self, asked: float) -> None:
         async with self._renewing:

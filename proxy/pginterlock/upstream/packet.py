@@ -35,10 +35,13 @@ async def send(backend: Backend, parts: list[Part], sync: bool = True) -> int:
     if len(parts) == 1:
         data, sent = last.data, last.kinds
     else:
-        for part in parts[:-1]:
-            if part.simple and isinstance(part, Payload):
+        datas, each = [], []
+        for part in parts:
+            if part.simple and part is not last and isinstance(part, Payload):
                 part.make_extended()
-        data, sent = b"".join([part.data for part in parts]), b"|".join([part.kinds for part in parts])
+            datas.append(part.data)
+            each.append(part.kinds)
+        data, sent = b"".join(datas), b"|".join(each)
     if not last.simple:
         data += SYNC_MESSAGE if sync else FLUSH_MESSAGE
     if usual := await backend.exchange(data, partial(_requests, parts, sync), sync or last.simple, _USUAL, sent):

@@ -149,6 +149,9 @@ class Payload:
         messages = (frontend.Parse(b"", text, bound.types), bind, Execute(b"", fetch.most_rows))
         return Payload.extended([(message.encode(), None) for message in messages], result)
 
+    def replace_query(self, text: bytes) -> None:
+        self.data = frontend.query_message(text)
+
     def without_execute(self) -> "Payload | None":
         messages = [*zip_longest(peek.split(self.data), self._accepted)][:-1]
         return Payload.extended(messages, self.result) if messages else None

@@ -23,7 +23,7 @@ class Query:
 
 
 def query_message(text: bytes) -> bytes:
-    return frame(b"Q", string(text))
+    return b"Q%b%b" % ((len(text) + 5).to_bytes(4), string(text))
 
 
 def unnamed_parse_message(query: bytes) -> bytes:
