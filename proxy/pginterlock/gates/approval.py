@@ -1,6 +1,5 @@
 """Gets a person's word for what the rules hold: through a ticket, or from a grant; now, or by COMMIT."""
 
-import re
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
@@ -28,10 +27,11 @@ from pginterlock.holds.grants import Grant
 from pginterlock.holds.ticket import Ticket
 from pginterlock.policy.verdict import Action
 from pginterlock.radius.backend import BackendError
+from pginterlock.sql.words import Words
 from pginterlock.upstream.own_queries import OwnQueries
 
 _NAMES_ITS_TABLES = ("truncate", "vacuum", "cluster", "reindex")
-_MAY_SHOW_ROWS = re.compile(r"\b(returning|select|table|to\s+stdout|raise|call)\b", re.IGNORECASE)
+_MAY_SHOW_ROWS = Words("returning select table stdout raise call")
 
 
 class Approvals:
@@ -157,7 +157,7 @@ class Approvals:
     def _spent(ticket: Ticket, call: Call, transaction: Transaction) -> None:
         plan = call.plan
         # A rollback does not take back what the agent has read.
-        shows = plan.subject.touches_sensitive and _MAY_SHOW_ROWS.search(call.text)
+        shows = plan.subject.touches_sensitive and _MAY_SHOW_ROWS.any_in(call.text)
         refundable = plan.needs is Needs.TRANSACTION and not plan.subject.irreversible and not shows
         transaction.approved(ticket, refundable=refundable, lasting=plan.subject.irreversible)
 

@@ -1,6 +1,5 @@
 """Schema effects at the gates: predicted for Estimate, watched around each statement, and judged by the rules."""
 
-import re
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
 from functools import partial
@@ -28,10 +27,11 @@ from pginterlock.sql.facts import Effect
 from pginterlock.sql.off_loop import off_loop
 from pginterlock.sql.parser import LARGE_TEXT
 from pginterlock.sql.targets import targets_of
+from pginterlock.sql.words import Words
 from pginterlock.upstream.own_queries import OwnQueries
 
-_MAY_LOSE = re.compile(r"\b(drop|truncate|alter)\b", re.IGNORECASE)
-_FREEZE = re.compile(r"\bfreeze\b", re.IGNORECASE)
+_MAY_LOSE = Words("drop truncate alter")
+_FREEZE = Words("freeze")
 
 
 def judge_effects(policy: Policy, agent: str, database: str, effects: Iterable[SchemaEffect]) -> Verdict:
@@ -145,12 +145,12 @@ class EffectWatch:
 def _needs_no_portals(call: Call) -> bool:
     """CLOSE ALL would close the proxy's, and Postgres refuses COPY FREEZE while any is open."""
     facts = call.plan.facts
-    return facts.kind == "close" or (facts.copy_in and bool(_FREEZE.search(call.text)))
+    return facts.kind == "close" or (facts.copy_in and _FREEZE.any_in(call.text))
 
 
 def _says_all_it_may_lose(call: Call) -> bool:
     """A block's rows and values can be counted beforehand only if no hidden code in it can change the same ones."""
     plan = call.plan
-    if plan.facts.kind != "do" or len(call.text) > LARGE_TEXT or not _MAY_LOSE.search(call.text):
+    if plan.facts.kind != "do" or len(call.text) > LARGE_TEXT or not _MAY_LOSE.any_in(call.text):
         return False
     return not (plan.catalog.calls_user_code or plan.facts.hazards & {"dynamic_sql", "foreign_language"})

@@ -1,6 +1,5 @@
 """What is done about a decision. Once a client has logged in, enforcing and observing differ only in what is here."""
 
-import re
 from collections.abc import Sequence
 
 from pginterlock.gates import refusal, sightings
@@ -11,8 +10,9 @@ from pginterlock.gates.refusal import Refusal
 from pginterlock.gates.settings import Agent, Settings
 from pginterlock.gates.transaction import Transaction
 from pginterlock.policy.verdict import Action, Verdict
+from pginterlock.sql.words import Words
 
-_MAY_COMMIT = re.compile(r"\b(commit|rollback|call)\b", re.IGNORECASE)
+_MAY_COMMIT = Words("commit rollback call")
 
 
 class Mode:
@@ -84,7 +84,7 @@ class Observe(Mode):
     def runs_alone(self, call: Call) -> bool:
         # A procedure may commit, which it cannot do once wrapped.
         facts = call.plan.facts
-        return facts.alone is not None or (facts.kind in ("do", "call") and bool(_MAY_COMMIT.search(call.text)))
+        return facts.alone is not None or (facts.kind in ("do", "call") and _MAY_COMMIT.any_in(call.text))
 
 
 def _holds(decision: Decision) -> bool:

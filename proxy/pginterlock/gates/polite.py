@@ -6,7 +6,6 @@ Each try runs in a savepoint, under a short `lock_timeout`. The client sees a no
 import asyncio
 import math
 import random
-import re
 import time
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
@@ -19,6 +18,7 @@ from pginterlock.radius.backend import BackendError
 from pginterlock.radius.quoting import quoted
 from pginterlock.sql.facts import Effect
 from pginterlock.sql.setting_values import milliseconds
+from pginterlock.sql.words import Words
 from pginterlock.upstream import packet
 from pginterlock.upstream.backend import IDLE, Backend
 from pginterlock.upstream.own_queries import OwnQueries
@@ -34,12 +34,10 @@ SUSPECT_DEADLOCK = 3.0
 _SAVEPOINT = '"interlock:polite"'
 _OUTER = '"interlock:outwait"'
 _TIMEOUTS = ("lock_timeout", "statement_timeout", "deadlock_timeout")
-_DDL_IN_BLOCK = re.compile(r"\b(alter|drop|truncate|lock|index|trigger|refresh|references)\b", re.IGNORECASE)
+_DDL_IN_BLOCK = Words("alter drop truncate lock index trigger refresh references")
 # With these, a timeout on a lock would not reach the proxy, or would not be the proxy's.
 # A stored function may have them too.
-_OWN_WAY = re.compile(
-    r"\b(nowait|others|lock_not_available|55P03|object_not_in_prerequisite_state|lock_timeout)\b|'55000'", re.IGNORECASE
-)
+_OWN_WAY = Words("nowait others lock_not_available 55P03 object_not_in_prerequisite_state lock_timeout")
 
 # One try, which is told whether it is the first and whether the last. Returns the SQLSTATE that it failed with.
 _Try = Callable[[bool, bool], Awaitable[str | None]]
@@ -74,8 +72,9 @@ class Polite:
         if facts.alone == "must" or plan.subject.irreversible:
             return False
         if facts.kind in ("do", "lock"):
-            own_way = plan.catalog.calls_user_code or _OWN_WAY.search(call.text)
-            return bool(_DDL_IN_BLOCK.search(call.text)) and not own_way
+            if plan.catalog.calls_user_code or not _DDL_IN_BLOCK.any_in(call.text):
+                return False
+            return not (_OWN_WAY.any_in(call.text) or "'55000'" in call.text)
         drops = any(change.action == "drop" and not change.absent for change in facts.alterations)
         locks = drops or facts.may_scan or bool(plan.catalog.named)  # a domain's tables are scanned, and not named
         return facts.effect is Effect.SCHEMA and not facts.plannable and locks

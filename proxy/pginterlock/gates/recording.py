@@ -3,7 +3,6 @@
 import base64
 import hashlib
 import os
-import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -17,12 +16,13 @@ from pginterlock.gates.job import MOST_STATEMENTS, Job
 from pginterlock.gates.settings import Agent
 from pginterlock.radius.backend import NO_VALUES, Bound
 from pginterlock.sql.facts import Effect
+from pginterlock.sql.words import Words
 from pginterlock.upstream.payload import AS_TEXT, Fetch, Result
 
 MOST_BYTES = 1024 * 1024
 TOO_LARGE = f"its transaction has more than {MOST_STATEMENTS:,} statements, or more than 1 MB of text and values"
 
-_RETURNING = re.compile(r"\breturning\b", re.IGNORECASE)
+_RETURNING = Words("returning")
 _NONCE = 12
 
 
@@ -92,7 +92,7 @@ def may_return_rows(call: Call) -> bool:
     facts = call.plan.facts
     if facts.effect is Effect.WRITE:
         reads = facts.kind == "select" or (facts.kind == "copy" and not facts.copy_in)
-        return facts.explain_analyze or reads or bool(_RETURNING.search(call.text))
+        return facts.explain_analyze or reads or _RETURNING.any_in(call.text)
     return facts.effect is Effect.READ or facts.kind == "call"
 
 

@@ -1,6 +1,5 @@
 """Whether a held statement may run ahead of its approval: only if a rollback takes back all of it, and it is small."""
 
-import re
 from dataclasses import replace
 
 from pginterlock.gates.call import Call
@@ -12,8 +11,9 @@ from pginterlock.policy.script import judge_statement
 from pginterlock.policy.subject import Subject
 from pginterlock.radius.measure import OPERATIONS
 from pginterlock.sql.facts import Alteration, Effect
+from pginterlock.sql.words import Words
 
-_REPLACES = re.compile(r"\breplace\b", re.IGNORECASE)
+_REPLACES = Words("replace")
 _SHOWS_NOTHING = ("drop", "drop_column", "drop_constraint", "rename")
 _UNDONE = "a rollback would not take it back"
 _SHOWS = "it could show or expose data"
@@ -64,7 +64,7 @@ def _is_inert(change: Alteration, call: Call, any_secrets: bool) -> bool:
     match change.harm:
         case "code" if change.object in ("function", "procedure") and change.action == "create":
             # Its body passes as a block would. But one that is in use may be given a secret to print.
-            return change.schema is not None and not change.vetoed and not (any_secrets and _REPLACES.search(call.text))
+            return change.schema is not None and not change.vetoed and not (any_secrets and _REPLACES.any_in(call.text))
         case "code":
             return change.object == "trigger" or change.action == "drop"
         case "privileges":
