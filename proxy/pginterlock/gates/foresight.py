@@ -28,12 +28,14 @@ from pginterlock.radius.prober import Prober
 from pginterlock.radius.totals import total
 from pginterlock.schema_effect import SchemaEffect
 from pginterlock.sql.facts import Effect, Facts, Name
+from pginterlock.sql.parser import LARGE_TEXT
 from pginterlock.upstream.own_queries import OwnQueries
 
 COUNTING = 5  # times `probe_timeout`, for all of a job's statements
 
 _WAITS = "it cannot be counted until the statements before it have run"
 _NO_TIME = "there was no time left to count it"
+_TOO_LONG = "its text is too long to count it"
 
 
 class Foresight:
@@ -109,10 +111,12 @@ class Foresight:
         if (bounds := bounded(facts, plan.catalog)) is not None and not decision.counts:
             counts = [replace(count, note=AT_MOST.format("by its key or its VALUES")) for count in bounds]
             return found._replace(decision=decision._replace(counts=counts))
+        # Counting parses again, in this process, where nothing limits the parser's memory.
+        skipped = _TOO_LONG if len(call.text) > LARGE_TEXT else None if in_time else _NO_TIME
         if not (decision.verdict.stops and decision.counts) and not decision.error:
-            decision = await self._thorough.judge(call, decision.loosened) if in_time else decision._replace(counts=())
-        if decision.error or not (in_time or decision.counts):
-            note = _WAITS if in_time else _NO_TIME
+            decision = decision._replace(counts=()) if skipped else await self._thorough.judge(call, decision.loosened)
+        if decision.error or (skipped and not decision.counts):
+            note = skipped or _WAITS
             return found._replace(
                 decision=decision._replace(counts=await self._whole_tables(plan, earlier, note)), note=note
             )
