@@ -3,9 +3,11 @@
 import psycopg
 import pytest
 
+from pginterlock.radius.effects.catalogs import CONSTRAINT, LONGEST_TREE
+from pginterlock.radius.effects.queries import rows_sql
 from pginterlock.wire import backend
 from pginterlock.wire.frontend import Bind, Close, Execute, FunctionCall, Parse, Query, Sync
-from tests.support.agent import held, meanwhile, refused, transaction
+from tests.support.agent import counts, held, meanwhile, refused, transaction
 from tests.support.conversation import Conversation, errors, statement
 
 LIMITS = {"statement_bytes": 5000, "statements_per_query": 20, "prepared_statements": 3}
@@ -75,6 +77,33 @@ def test_a_large_statement_is_still_measured(agent, shop, proxy):
     proxy.approve(shop)
     agent.execute(sql)
     assert shop.value("SELECT count(*) FROM orders") == 1000
+
+
+def test_a_large_step_of_a_job_is_not_parsed_again_to_count_it(agent, shop, proxy):
+    large = f"DELETE FROM orders WHERE note IS NOT NULL AND id IN ({', '.join(map(str, range(1901, 20_000)))})"
+    sql = transaction("ALTER TABLE customers DROP COLUMN org", large)
+    held(agent, sql)
+    ticket = proxy.approve(shop)
+    assert counts(ticket)["public.orders", "delete"] == (2000, "estimated")
+    assert ticket["evidence"]["transaction"][-1]["note"] == "its text is too long to count it"
+    agent.execute(sql)
+    assert shop.value("SELECT count(*) FROM orders") == 1900
+
+
+def test_a_constraint_whose_tree_is_read_as_a_hash_is_still_told_from_another(agent, shop):
+    def check(first):
+        return f"ADD CONSTRAINT listed CHECK (id NOT IN ({', '.join(map(str, range(first, first + 3000)))}))"
+
+    def replaced(first):
+        return transaction("ALTER TABLE customers DROP CONSTRAINT listed", f"ALTER TABLE  customers {check(first)}")
+
+    shop.run(f"ALTER TABLE customers {check(1000)}")
+    listed = "FROM pg_constraint WHERE conname = 'listed'"
+    rows = shop.value(rows_sql([CONSTRAINT]).replace("$1", f"ARRAY(SELECT oid {listed})"))
+    assert len(rows) < 10_000 < LONGEST_TREE < shop.value(f"SELECT length(conbin::text) {listed}")
+    agent.execute(replaced(1000))
+    held(agent, replaced(1001))
+    assert "[1000, " in shop.value(f"SELECT pg_get_constraintdef(oid) {listed}")
 
 
 def test_text_that_cannot_be_decoded_is_not_sent(proxy, shop):

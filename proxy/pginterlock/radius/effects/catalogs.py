@@ -12,6 +12,7 @@ CLASS, ATTRIBUTE, TYPE, PROC, NAMESPACE = 1259, 1249, 1247, 1255, 2615
 DEFAULT, CONSTRAINT, DEPEND, INDEX, INHERITS, REWRITE, TRIGGER, ENUM = 2604, 2606, 2608, 2610, 2611, 2618, 2620, 3501
 PUBLISHED_TABLE, PUBLISHED_SCHEMA, DEFAULT_ACL = 6106, 6237, 826
 LARGE_OBJECTS = {2995: "pg_catalog.pg_largeobject_metadata", 2613: "pg_catalog.pg_largeobject"}
+LONGEST_TREE = 256 * 1024  # bytes
 
 
 class Kind(NamedTuple):
@@ -30,6 +31,14 @@ class Kind(NamedTuple):
 def _plain(table: str, object: str, prefix: str, harms: str, *, namespace: bool = True) -> Kind:
     columns = f"{prefix}name AS name" + f", {prefix}namespace AS namespace" * namespace
     return Kind(table, object, columns, *harms.split())
+
+
+def _tree(text: str) -> str:
+    """An expression's tree, which is some thirty times as long as its SQL. A long one becomes a constant: its hash."""
+    placeless = f"@regexp_replace({text}, ':(location|list_start|list_end) -?[0-9]+', '', 'g')"
+    return f"""CASE WHEN @octet_length({text}) > {LONGEST_TREE}
+        THEN @concat(':constvalue ', @encode(@sha256(@convert_to({placeless}, @getdatabaseencoding())), 'hex'))
+        ELSE {text} END"""
 
 
 _CODE = "code code code"
@@ -55,13 +64,14 @@ REDUNDANT = """(SELECT a.attnotnull FROM @pg_attribute a
 _CONSTRAINT_COLUMNS = f"""{REDUNDANT} AS redundant,
     conname AS name, connamespace AS namespace, conrelid AS relation, contype, conindid, conkey,
     confrelid, confkey, confupdtype, confdeltype, confmatchtype, condeferrable, condeferred, convalidated,
-    conexclop, confdelsetcols, connoinherit, contypid, conparentid AS parent, conbin AS expression,
+    conexclop, confdelsetcols, connoinherit, contypid, conparentid AS parent,
+    {_tree("conbin::@text")} AS expression,
     @to_json(t) OPERATOR(@->) 'conenforced'::@text AS conenforced"""
-_INDEX_COLUMNS = """indrelid AS relation, indkey, indisunique, indisvalid, indoption, indclass, indcollation,
+_INDEX_COLUMNS = f"""indrelid AS relation, indkey, indisunique, indisvalid, indoption, indclass, indcollation,
     indnkeyatts, indnullsnotdistinct, indisreplident,
-    @concat(indexprs, indpred) AS expression"""
-_TRIGGER_COLUMNS = """tgname AS name, tgrelid AS relation, tgenabled, tgisinternal, tgparentid AS parent,
-    tgfoid, tgtype, tgattr, tgargs, tgqual"""
+    {_tree("@concat(indexprs, indpred)")} AS expression"""
+_TRIGGER_COLUMNS = f"""tgname AS name, tgrelid AS relation, tgenabled, tgisinternal, tgparentid AS parent,
+    tgfoid, tgtype, tgattr, tgargs, {_tree("tgqual::@text")} AS tgqual"""
 # A view's query, but for where its words stood in the text and for the view's own OID, which Postgres 15 puts in it.
 _RULE_COLUMNS = r"""rulename AS name, ev_class AS relation, ev_enabled, @hashtextextended(@regexp_replace(
     @replace(ev_action::@text, @concat(':relid ', ev_class, ' '), ''),
