@@ -1,16 +1,19 @@
 """Text of up to 65,536 characters is read on the event loop, so the work must stay in proportion to its length."""
 
+import asyncio
 import random
+import re
 import sys
 import threading
 
 import pytest
 
-from pginterlock.sql import folding, parser, probes
+from pginterlock.sql import folding, parser, probes, statements
 from pginterlock.sql.facts import SqlError
 from pginterlock.sql.lineage import redact, trace
 from pginterlock.sql.off_loop import INLINE_CHARACTERS, off_loop
-from pginterlock.sql.statements import analyze, inline_execute
+from pginterlock.sql.statements import TooManyStatements, analyze, inline_execute
+from pginterlock.sql.words import Words
 from tests.sql.test_lineage import CATALOG
 
 
@@ -142,6 +145,46 @@ async def test_long_text_is_read_in_another_thread_with_the_same_results():
     assert await off_loop(INLINE_CHARACTERS + 1, analyze, deep) == analyze(deep)
     with pytest.raises(SqlError, match="nested too deeply"):
         await off_loop(INLINE_CHARACTERS + 1, analyze, f"SELECT {listed('1', 30_000, '+')}")
+
+
+@pytest.mark.parametrize(("characters", "most"), [(0, 65), (1000, 4)])
+async def test_others_get_their_turn_between_many_short_texts(characters, most):
+    read = []
+
+    async def many():
+        for number in range(500):
+            await off_loop(characters, read.append, number)
+
+    task = asyncio.create_task(many())
+    while not task.done():
+        before = len(read)
+        await asyncio.sleep(0)
+        assert len(read) - before <= most
+    assert read == list(range(500))
+
+
+async def test_a_statement_does_not_queue_behind_a_large_transaction():
+    done = threading.Event()
+    large = asyncio.create_task(off_loop(parser.LARGE_TEXT + 1, done.wait, 30))
+    await asyncio.sleep(0)
+    await off_loop(parser.LARGE_TEXT, done.set)
+    assert await large
+
+
+def test_too_many_statements_are_counted_and_not_classified(monkeypatch):
+    assert len(analyze("SELECT 1;" * 3, most=3)) == 3
+    monkeypatch.delattr(statements, "classify")
+    with pytest.raises(TooManyStatements) as caught:
+        analyze("SELECT 1;" * 4, most=3)
+    assert caught.value.count == 4
+
+
+def test_words_are_found_just_where_one_expression_finds_them():
+    words, expression = Words("drop lock 55P03"), re.compile(r"\b(drop|lock|55P03)\b", re.IGNORECASE)
+    generator, pieces = random.Random(0), ["drop", "DROP", "Lock", "55p03", "b", "é", "_", "1", " ", "\n", "'", ";"]
+    texts = ["".join(generator.choices(pieces, k=generator.randint(0, 5))) for _ in range(3000)]
+    found = [text for text in texts if words.any_in(text)]
+    assert len(found) > 300 and found == list(filter(expression.search, texts))
 
 
 def test_the_scanner_is_given_only_ascii_and_finds_the_same_tokens(monkeypatch):

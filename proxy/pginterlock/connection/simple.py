@@ -12,6 +12,7 @@ from pginterlock.gates.plan import KEY_SIZE, Plan, bare
 from pginterlock.gates.refusal import Refusal
 from pginterlock.radius.backend import NO_VALUES, BackendError, Bound
 from pginterlock.sql.facts import Effect, Name, Statement
+from pginterlock.sql.statements import TooManyStatements
 from pginterlock.upstream.payload import Payload
 from pginterlock.upstream.settings import depends_on_settings
 from pginterlock.wire import frontend, peek
@@ -58,11 +59,13 @@ class Simple:
             return call
         query = frontend.read(message)
         assert isinstance(query, frontend.Query)
-        parsed, limit = await statements.parse(query.text) or [EMPTY], statements.limits.statements_per_query
-        if len(parsed) > limit:
-            what = f"this query has {len(parsed):,} statements, and the limit is {limit:,}"
+        limit = statements.limits.statements_per_query
+        try:
+            parsed = await statements.parse(query.text, limit) or [EMPTY]
+        except TooManyStatements as error:
+            what = f"this query has {error.count:,} statements, and the limit is {limit:,}"
             advice = "Send them in several calls, in one transaction."
-            raise refusal.over_limit(what, "limits.statements_per_query", advice)
+            raise refusal.over_limit(what, "limits.statements_per_query", advice) from None
         if len(parsed) == 1:
             plan, text = await statements.plan(parsed[0])
             statements.remember(query.text, parsed, [plan])

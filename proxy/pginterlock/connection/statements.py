@@ -53,9 +53,9 @@ class Statements:
             advice = "Send it as UTF8, with client_encoding set to match."
             raise Refusal("22021", f"{reason} {settings.client_encoding}", advice) from error
 
-    async def parse(self, raw: bytes) -> list[Statement]:
+    async def parse(self, raw: bytes, most: int | None = None) -> list[Statement]:
         try:
-            return await self.caches.statements(self.decode(raw))
+            return await self.caches.statements(self.decode(raw), most)
         except (SqlError, Refusal) as error:
             await self.session.flush()
             try:

@@ -113,13 +113,14 @@ class Caches:
         for cache in self._all:
             cache.forecasts.clear()
 
-    async def statements(self, text: str) -> list[Statement]:
-        if (known := self._parsed.get(text)) is not None:
+    async def statements(self, text: str, most: int | None = None) -> list[Statement]:
+        """Raises TooManyStatements past `most`."""
+        if (known := self._parsed.get(text)) is not None and (most is None or len(known) <= most):
             return known
         try:
-            statements = await self.read(partial(analyze, hurried=len(text) <= LARGE_TEXT), text)
+            statements = await self.read(partial(analyze, hurried=len(text) <= LARGE_TEXT, most=most), text)
         except TooSlow:
-            statements = await self._parsers.run(partial(analyze, text))
+            statements = await self._parsers.run(partial(analyze, text, most=most))
         return self._parsed.put(text, statements) if self._settings.caches and len(text) <= KEY_SIZE else statements
 
     async def read(self, function: Callable[..., T], *texts: str) -> T:

@@ -14,9 +14,17 @@ _MAX_OF_A_KIND = 5_000
 _MAX_INLINED = 1_000_000  # characters that repeating an EXECUTE's arguments may add
 
 
-def analyze(text: str, *, hurried: bool = False) -> list[Statement]:
-    """Raises SqlError. Text with nothing but comments and semicolons has no statements."""
+class TooManyStatements(Exception):
+    def __init__(self, count: int) -> None:
+        super().__init__(count)
+        self.count = count
+
+
+def analyze(text: str, *, hurried: bool = False, most: int | None = None) -> list[Statement]:
+    """Raises SqlError, or TooManyStatements past `most`. Text with only comments and semicolons has no statements."""
     raws = parse(text, hurried=hurried)
+    if most is not None and len(raws) > most:
+        raise TooManyStatements(len(raws))
     data = None if text.isascii() else text.encode()
     statements, folder = [], Folder()
     done = byte = 0  # the end of the last statement, in characters and in bytes
