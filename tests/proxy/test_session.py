@@ -1,6 +1,7 @@
 """A GuardedSession on a real backend, in this process, with no client."""
 
 import asyncio
+import threading
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ from pginterlock.gates.session import GuardedSession
 from pginterlock.gates.settings import Agent, Principal, Settings
 from pginterlock.gates.transaction import Phase, Transaction
 from pginterlock.policy.load import load_policy
+from pginterlock.sql import redaction
 from pginterlock.sql.statements import analyze
 from pginterlock.upstream.backend import StateUnknown
 from pginterlock.upstream.credentials import Credentials
@@ -57,6 +59,52 @@ async def test_it_commits_and_records(session, services, shop):
     await session.commit()
     assert (transaction.phase, session.transaction, shop.value(PAID)) == (Phase.COMMITTED, None, 3)
     assert (transaction.changes, services.record.queued) == ({("public.orders", "update"): 3}, 1)
+
+
+@pytest.fixture
+def masked_on_the_loop(services, tmp_path, monkeypatch):
+    """Marks `customers.org` as sensitive. Gives the length of each text that the event loop then parses to mask it."""
+    (tmp_path / "rules.yaml").write_text("sensitive: [public.customers.org]")
+    services.reload(load_policy([str(tmp_path / "rules.yaml")]))
+    lengths, read, loop = [], redaction.Text, threading.get_ident()
+
+    def noting(text):
+        lengths.extend([len(text)] * (threading.get_ident() == loop))
+        return read(text)
+
+    monkeypatch.setattr(redaction, "Text", noting)
+    return lengths
+
+
+def insert_with_password(number):
+    return f"INSERT INTO customers (id, name) VALUES ({number}, 'password={'x' * 1000}')"
+
+
+async def test_a_long_transaction_is_masked_for_the_record_off_the_loop(
+    masked_on_the_loop, session, services, shop, monkeypatch
+):
+    entries, intend = [], services.record.intend
+    monkeypatch.setattr(services.record, "intend", lambda *given: entries.append(given[2]) or intend(*given))
+    for first in (3000, 4000):  # the second could commit on a forecast
+        await run(session, "BEGIN")
+        for number in range(first, first + 10):
+            await run(session, insert_with_password(number))
+        await session.commit()
+        shown = [statement["sql"] for statement in entries[-1]["statements"]]
+        assert shown == [f"INSERT INTO customers (id, name) VALUES ({n}, '***')" for n in range(first, first + 10)]
+    assert (masked_on_the_loop, shop.value("SELECT count(*) FROM customers WHERE id >= 3000")) == ([], 20)
+
+
+async def test_little_text_near_a_secret_waits_to_be_sent_and_masked_at_once(masked_on_the_loop, session, shop):
+    await run(session, "BEGIN")
+    for number in range(3000, 3030):
+        (statement,) = analyze(sql := insert_with_password(number))
+        payload = Payload.query(sql.encode(), Result())
+        payload.shares_packet = True
+        await session.execute(Call(await session.plan(statement), sql, payload=payload))
+    assert 20 <= len(session.transaction.transcript) < 30
+    await session.commit()
+    assert shop.value("SELECT count(*) FROM customers WHERE id >= 3000") == 30
 
 
 async def test_its_commit_waits_for_an_approver(session, services, shop):

@@ -21,10 +21,12 @@ from pginterlock.gates.services import Services
 from pginterlock.gates.settings import Principal
 from pginterlock.gates.snapshots import Snapshots
 from pginterlock.gates.transaction import Phase, Transaction
+from pginterlock.gates.transcript import slow_to_mask
 from pginterlock.gates.watch import Watch
 from pginterlock.radius.backend import BackendError
 from pginterlock.radius.measure import FIRE_DEFERRED, XID, changes_sql
 from pginterlock.record.marker import PREFIX
+from pginterlock.sql.off_loop import INLINE_CHARACTERS
 from pginterlock.sql.tree import quote
 from pginterlock.store.store import StoreError
 from pginterlock.upstream.backend import Backend
@@ -82,6 +84,9 @@ class Commits:
         if not (self._needs_only_the_rules(transaction) and (expected := expect(transaction, outbox.calls))):
             return False
         ranges, unsent = expected
+        long = transaction.transcript.size + outbox.size > INLINE_CHARACTERS
+        if long and slow_to_mask([*transaction.transcript.calls, *outbox.unsent]):
+            return False
         if not (forecast := forecasts.known.get(ranges) or await forecasts.make(ranges, transaction)):
             return False
         most, marking, xid = forecast.most, self._services.record.marking, None
@@ -181,6 +186,8 @@ class Commits:
             await self._approve(transaction, found, started)
 
         # Commit
+        if found and transaction.transcript.size > INLINE_CHARACTERS:
+            await transaction.transcript.mask_ahead()
         transaction.snapshotted(await self._snapshots.seal(transaction))
         if self._resends.any or self._caller.claimed:
             await self._only_once(transaction, xid)

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 from pginterlock.gates.caches import Scope
 from pginterlock.gates.call import Call
-from pginterlock.gates.staging import hiding_staged
 from pginterlock.gates.transaction import Phase, Transaction
-from pginterlock.gates.transcript import KEPT_STATEMENTS
+from pginterlock.gates.transcript import KEPT_STATEMENTS, masked
 from pginterlock.radius.measure import Key
 from pginterlock.record.commit_body import ChangeBody, CommitBody, StatementBody
 from pginterlock.sql.facts import Effect
@@ -37,9 +36,9 @@ def describe(
     for (table, operation), count in transaction.changes.items():
         changes.append({"table": table, "operation": operation, "rows": count})
         tables.add(table)
-    for call in hiding_staged(calls) if len(calls) > 1 else calls:
+    shown = transaction.transcript.masked
+    for call, (sql, values) in zip(calls, shown if len(shown) == len(calls) else masked(calls), strict=True):
         plan, count = call.plan, rows[len(statements)]
-        sql, values = call.masked()
         statements.append({"sql": sql, "values": values, "rows": count, "kind": plan.facts.kind})
         if plan.facts.effect in _DDL:
             tables.update(plan.subject.tables)

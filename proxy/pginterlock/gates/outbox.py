@@ -21,6 +21,8 @@ from pginterlock.upstream.payload import StatementFailed
 
 MOST_CALLS = 1000
 MOST_BYTES = 1024 * 1024
+# `flush` masks text that is near a secret, on the event loop. Each character of it counts as this many bytes.
+_MASKING = 256
 
 
 Send = Callable[[Backend, list[Part], bool], Awaitable[int]]
@@ -36,7 +38,7 @@ class Outbox:
         self._backend = backend
         self._outcome = outcome
         self._not_in_metrics: list[int] = []  # the parts of calls that count only if Postgres reaches them
-        self._size = 0
+        self.size = 0  # in bytes
         self._sending = False  # through a `send` that has questions of its own, each of which would flush again
 
     def count(self, verdict: Verdict) -> None:
@@ -47,9 +49,11 @@ class Outbox:
             self._outcome.count(verdict)
 
     def add(self, call: Call, decision: Decision, approval: Approval, transaction: Transaction | None) -> None:
+        if call.plan.near_secrets and call.plan.writes and not (self.calls and self.calls[-1][1].text == call.text):
+            self.size += _MASKING * len(call.text)
         self.calls.append((len(self.parts), call, decision, approval, transaction))
         self.parts.append(call.payload)
-        self._size += len(call.payload.data)
+        self.size += len(call.payload.data)
 
     @property
     def unsent(self) -> list[Call]:
@@ -57,13 +61,13 @@ class Outbox:
 
     @property
     def full(self) -> bool:
-        return self._size >= MOST_BYTES or len(self.calls) >= MOST_CALLS
+        return self.size >= MOST_BYTES or len(self.calls) >= MOST_CALLS
 
     def add_own(self, batch: QueryBatch) -> None:
         self.parts.append(batch)
 
     def clear(self) -> None:
-        self.parts, self.calls, self._not_in_metrics, self._size = [], [], [], 0
+        self.parts, self.calls, self._not_in_metrics, self.size = [], [], [], 0
 
     async def flush(self, *then: Part, sync: bool = True, send: Send = packet.send) -> None:
         """Send all that waits, with `then` behind it, and note how each call ended.

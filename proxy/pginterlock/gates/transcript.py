@@ -14,6 +14,7 @@ from pginterlock.gates.staging import hiding_staged
 from pginterlock.gates.text_digests import former_digests, text_digest
 from pginterlock.radius.evidence import Step
 from pginterlock.sql.facts import Effect, Facts, SqlError
+from pginterlock.sql.off_loop import INLINE_CHARACTERS, off_loop
 from pginterlock.sql.parser import LARGE_TEXT
 from pginterlock.sql.shape import shape
 from pginterlock.sql.statements import analyze
@@ -32,9 +33,21 @@ def shape_of(text: str) -> str:
         return "/* a statement that does not parse */"
 
 
+def masked(calls: Sequence[Call]) -> list[tuple[str, list[str | None]]]:
+    """The text and the values of each of a transaction's calls, as the record may keep them."""
+    return [call.masked() for call in (hiding_staged(calls) if len(calls) > 1 else calls)]
+
+
+def slow_to_mask(calls: Sequence[Call]) -> bool:
+    """Whether `masked` may parse more than the event loop should."""
+    parsed = {call.text for call in calls if call.plan.near_secrets or call.plan.facts.effect is not Effect.WRITE}
+    return sum(map(len, parsed)) > INLINE_CHARACTERS
+
+
 class Transcript:
     # The text of the latest plain reads. They bind nothing, unless no other statement explains a change.
     reads: tuple[str, ...] = ()
+    masked: Sequence[tuple[str, list[str | None]]] = ()  # the calls that it had at `mask_ahead`
     # These are made with the first call that is omitted.
     _rest: dict[Facts | None, Step]
     _undigested: list[Call]  # most transactions never need a digest, so calls wait here until there are too many
@@ -90,6 +103,11 @@ class Transcript:
         self._rest_digest = text_digest((one for call in calls for one in call.each()), self._rest_digest)
         self._undigested, self._undigested_size = [], 0
         return self._rest_digest
+
+    async def mask_ahead(self) -> None:
+        """So that the record's entry can then be made at once."""
+        if slow_to_mask(self.calls):
+            self.masked = await off_loop(self.size, masked, self.calls.copy())
 
     def touched_sensitive(self) -> bool:
         return self._rest_sensitive or any(call.plan.subject.touches_sensitive for call in self.calls)
