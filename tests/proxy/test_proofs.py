@@ -306,7 +306,7 @@ def test_commits_go_on_once_query_to_xml_is_revoked(proxy, db):
 
 def test_a_table_dropped_when_its_proof_is_due(proxy, db):
     db.run(SCHEMA)
-    with warmed(proxy, db, [UPDATE], numbers=range(1, 10)) as client:
+    with warmed(proxy, db, [UPDATE], numbers=range(1, AT_FIRST + 2)) as client:
         logged = db.cluster.log.read_text().count("ERROR")
         db.run("DROP TABLE items")
         assert not work(client, ["UPDATE owners SET name = 'x' WHERE id = {}"], 1)
@@ -329,10 +329,10 @@ def test_a_driver_that_describes_first_has_a_proof(proxy, db):
 def test_a_pipeline_goes_on_while_a_proof_is_made(proxy, db):
     db.run(SCHEMA)
     with proxy.connect(db, autocommit=False) as connection, connection.pipeline():
-        for number in range(1, 31):
+        for number in WARM:
             connection.execute("UPDATE items SET amount = amount + 1 WHERE id = %s", [number])
             connection.commit()
-    assert db.value("SELECT sum(amount) FROM items") == 30
+    assert db.value("SELECT sum(amount) FROM items") == len(WARM)
 
 
 @pytest.mark.parametrize("how", ["timeout", "cancel"])
@@ -347,7 +347,7 @@ def test_the_proof_query_is_cut_short(proxy, db, how):
 
     with proxy.connect(db) as agent, psycopg.connect(db.admin_dsn) as blocker:
         agent.execute(f"SET statement_timeout = {200 if how == 'timeout' else 0}")
-        for number in range(1, 10):
+        for number in range(1, AT_FIRST + 2):
             agent.execute(UPDATE.format(number))
         blocker.execute("LOCK pg_statistic_ext")
         logged = db.cluster.log.read_text().count("canceling statement")

@@ -6,7 +6,8 @@ from pginterlock.radius.proof import Access, Proof, prove
 from pginterlock.upstream.own_queries import OwnQueries
 
 # The commits of a kind to let pass before a proof is tried: at first, after one has lapsed, and after finding none.
-AT_FIRST, AFTER_A_LAPSE, AFTER_NONE = 8, 64, 4096
+# A new backend takes about as long over one as it would over 75 walks of the lock table.
+AT_FIRST, AFTER_A_LAPSE, AFTER_NONE = 32, 64, 4096
 
 Accesses = frozenset[Access]
 
