@@ -62,6 +62,16 @@ async def test_far_from_every_limit_a_process_draws_on_a_lease_that_others_count
     assert await (await site.budget(True)).charge("coder", 0) == 2030
 
 
+async def test_charges_that_come_while_a_lease_is_asked_for_draw_on_it(site, monkeypatch):
+    monkeypatch.setattr(budget, "LEASE_SECONDS", 600)
+    leasing, other = await site.budget(True, margin=lambda *_: 10**9), await site.budget(True)
+    first = asyncio.ensure_future(leasing.charge("coder", 10))
+    for _ in range(2):  # until the store has been asked
+        await asyncio.sleep(0)
+    assert await asyncio.gather(first, leasing.charge("coder", 5), leasing.charge("coder", 1)) == [10, 15, 16]
+    assert await other.charge("coder", 0) == 10 + budget.LEASE_ROWS
+
+
 async def test_a_lease_is_given_back_when_it_lapses(site, monkeypatch):
     monkeypatch.setattr(budget, "LEASE_SECONDS", 0)
     leasing, other = await site.budget(True, margin=lambda *_: 10**9), await site.budget(True)

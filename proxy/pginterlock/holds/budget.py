@@ -194,10 +194,15 @@ class SharedBudget(Budget):
             else None
         )
 
-    async def charge(self, agent: str, rows: int) -> int:
+    def _draw(self, agent: str, rows: int) -> int | None:
         if (lease := self._usable(agent)) and rows <= lease.left:
             lease.left -= rows
             return lease.total - lease.left
+        return None
+
+    async def charge(self, agent: str, rows: int) -> int:
+        if (drawn := self._draw(agent, rows)) is not None:
+            return drawn
         total: asyncio.Future[int] = asyncio.get_running_loop().create_future()
         self._queue.append((agent, min(rows, MOST_ROWS), total))
         if self._writer is None or self._writer.done():
@@ -228,6 +233,13 @@ class SharedBudget(Budget):
                 totals[agent] += rows
                 if not total.done():
                     total.set_result(totals[agent])
+            # Those that came meanwhile must not end the new lease, or a busy agent would never keep one.
+            batch, self._queue = self._queue, []
+            for agent, rows, total in batch:
+                if (drawn := self._draw(agent, rows)) is None:
+                    self._queue.append((agent, rows, total))
+                elif not total.done():
+                    total.set_result(drawn)
 
     def _add(self, sums: dict[str, int], unused: dict[str, int], connection: Connection) -> _Charged:
         """`unused` is what is left of earlier leases, which end here."""
