@@ -4,13 +4,15 @@ import contextlib
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from statistics import median
 
 import psycopg
 
 from bench.compare import Ratio, Run, interleave
-from bench.loads import UPDATE, pgbench, script
+from bench.loads import UPDATE, pgbench, script, with_trigger
 from bench.rig import HIGH_BUDGET, Rig, Target
 from tests.record.recorded import set_up
 from tests.support.database import Database
@@ -58,19 +60,23 @@ def many_tables(rig: Rig, rounds: int, seconds: int) -> str:
 
 
 def many_locks(rig: Rig, rounds: int, seconds: int) -> str:
-    (target, _), load = rig.proxy(), pgbench(rig, 1, script(rig, "alone", f"{UPDATE};"))
+    (target, _), lines = rig.proxy(), []
+    for name, flag in {"": script(rig, "alone", f"{UPDATE};"), ", with a trigger": with_trigger(rig)}.items():
+        run = partial(_beside_locks, rig, pgbench(rig, 1, flag))
+        runs = interleave(run, [replace(target, name=str(locks)) for locks in (0, LOCKS)], rounds, seconds)
+        none, many = (median(run.p50_ms or 0 for run in each) for each in runs.values())
+        lines.append(
+            f"A one-row UPDATE's time with {LOCKS:,} locks held elsewhere, over its time with none{name}: "
+            f"{Ratio.of(runs, '0', str(LOCKS))}; at the median, {many:.2f} ms and {none:.2f} ms"
+        )
+    return "\n".join(lines)
 
-    def run(target: Target, seconds: int) -> Run:
-        with psycopg.connect(rig.db.dsn, autocommit=True) as other:
-            other.execute("SELECT count(pg_advisory_lock(n)) FROM generate_series(1, %s::int) n", [int(target.name)])
-            return load(target, seconds)
 
-    runs = interleave(run, [replace(target, name=str(locks)) for locks in (0, LOCKS)], rounds, seconds)
-    none, many = (median(run.p50_ms or 0 for run in each) for each in runs.values())
-    return (
-        f"A one-row UPDATE's time with {LOCKS:,} locks held elsewhere, over its time with none: "
-        f"{Ratio.of(runs, '0', str(LOCKS))}; {many:.2f} ms and {none:.2f} ms"
-    )
+def _beside_locks(rig: Rig, load: Callable[[Target, int], Run], target: Target, seconds: int) -> Run:
+    """The target's name is the number of locks."""
+    with psycopg.connect(rig.db.dsn, autocommit=True) as other:
+        other.execute("SELECT count(pg_advisory_lock(n)) FROM generate_series(1, %s::int) n", [int(target.name)])
+        return load(target, seconds)
 
 
 def production(rig: Rig, rounds: int, seconds: int) -> str:

@@ -49,6 +49,18 @@ def script(rig: Rig, name: str, text: str, weight: int = 1) -> str:
     return f"-f{path}@{weight}"
 
 
+def with_trigger(rig: Rig) -> str:
+    """A one-row UPDATE that has no proof, so its commit walks the lock table."""
+    rig.db.run("""
+        CREATE TABLE IF NOT EXISTS touched AS SELECT *, now() AS updated_at FROM pgbench_accounts;
+        CREATE UNIQUE INDEX IF NOT EXISTS touched_aid ON touched (aid);
+        CREATE OR REPLACE FUNCTION touch() RETURNS trigger LANGUAGE plpgsql
+            AS 'BEGIN NEW.updated_at = now(); RETURN NEW; END';
+        CREATE OR REPLACE TRIGGER touch BEFORE UPDATE ON touched FOR EACH ROW EXECUTE FUNCTION touch()""")
+    rig.db.run("VACUUM ANALYZE touched")
+    return script(rig, "touched", f"{UPDATE.replace('pgbench_accounts', 'touched')};")
+
+
 def orm_mix(rig: Rig) -> list[str]:
     """Forty read shapes and two small write transactions. Values are inline, so hardly any text comes twice."""
     columns = ['"a"."aid"', '"a"."aid", "a"."abalance"', '"a"."bid", "a"."filler"', "count(*)"]
@@ -102,6 +114,7 @@ def loads(rig: Rig) -> list[Load]:
         Load("UPDATE, autocommit", 8, pgbench(rig, 8, alone)),
         Load("UPDATE, prepared", 8, pgbench(rig, 8, alone, "-Mprepared")),
         Load("UPDATE, one call", 8, pgbench(rig, 8, whole)),
+        Load("UPDATE, prepared, trigger", 8, pgbench(rig, 8, with_trigger(rig), "-Mprepared")),
         *(
             Load(f"executemany, {name}", n, executemany(rig, n, client), distant=True)
             for name, client in drivers.items()
