@@ -189,3 +189,10 @@ def test_upserts_that_assign_many_columns_at_once_are_not_too_large(proxy, db, c
     with proxy.connect(db) as agent:
         agent.execute(f"BEGIN; {'; '.join(upserts)}; COMMIT")
     assert db.value("SELECT count(*) FROM wide") == statements
+
+
+def test_a_long_check_outlasts_a_change_of_type_by_code(agent, shop):
+    listed = ", ".join(f"'v{number}'" for number in range(3000))
+    shop.run(f"CREATE TABLE codes (code varchar(10) CHECK (code IN ({listed})))")
+    agent.execute(transaction("DO $$BEGIN ALTER TABLE codes ALTER code TYPE varchar(20); END$$"))
+    assert shop.value("SELECT atttypmod - 4 FROM pg_attribute WHERE attrelid = 'codes'::regclass AND attnum = 1") == 20

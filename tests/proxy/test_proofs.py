@@ -11,7 +11,7 @@ import pytest
 from pginterlock.gates.proofs import AFTER_A_LAPSE, AT_FIRST
 from pginterlock.wire.frontend import Bind, Describe, Execute, Parse, Sync
 from tests.record.recorded import Recorded
-from tests.support.conversation import errors
+from tests.support.conversation import errors, statement
 from tests.support.database import eventually
 from tests.support.lockstep import STYLES, Lockstep
 
@@ -413,3 +413,79 @@ def test_the_recorder_finds_each_transaction(cluster, tmp_path):
         recorded.undo(recorded.settled(recorded.newest())["id"])
         assert db.run("SELECT id FROM items WHERE amount > 0 ORDER BY id") == [(number,) for number in WARM]
         assert recorded.status()["mismatches"] == 0
+
+
+def run(client, name, value):
+    return batch(client, Bind(b"", name, (), (value,)), Execute(b""))
+
+
+def test_the_unnamed_statement_keeps_a_domain_from_another_search_path(proxy, db):
+    """No DDL once the client has connected."""
+    db.run(f"{SCHEMA}; {CHECKED}; CREATE SCHEMA other; CREATE TABLE other.items (id int PRIMARY KEY, amount checked)")
+    with Lockstep(proxy.port, db, "simple") as client:
+        assert not work(client, ["SET search_path = other, public"], 0)
+        assert not batch(client, Parse(b"", b"UPDATE items SET amount = $1 WHERE id = 5"))
+        assert not batch(client, Parse(b"back", b"SET search_path = public"), Bind(b"", b"back"), Execute(b""))
+        for number in WARM:
+            assert not run(client, b"", b"%d" % number)
+        answer = run(client, b"", b"77")
+    assert (answer, unharmed(db)) == (["55000"], True)
+
+
+def test_a_parameter_keeps_an_enum_and_a_cast_comes_later(proxy, db):
+    db.run(f"{SCHEMA}; ALTER TABLE items ADD state mood")
+    sql = "UPDATE items SET state = {} WHERE id = 5"
+    with Lockstep(proxy.port, db, "simple") as client:
+        assert not batch(client, Parse(b"s", sql.format("$1").encode()))
+        db.run("ALTER TABLE items ALTER state TYPE text")
+        for _ in WARM:
+            assert not batch(client, *statement(sql.format("$1"), "calm"))
+        db.run("""CREATE FUNCTION said(mood) RETURNS text LANGUAGE sql AS 'SELECT on_77(77)::text';
+                  CREATE CAST (mood AS text) WITH FUNCTION said AS ASSIGNMENT""")
+        answer = run(client, b"s", b"cross")
+    assert (answer, unharmed(db)) == (["55000"], True)
+
+
+def test_a_number_in_the_place_of_an_enums_literal(proxy, db):
+    db.run(SCHEMA)
+    with warmed(proxy, db, ["UPDATE items SET mood = 'cross' WHERE id = {}"]) as client:
+        db.run("""CREATE FUNCTION felt(int) RETURNS mood LANGUAGE sql AS $$SELECT 'calm'::mood WHERE on_77($1)$$;
+                  CREATE CAST (int AS mood) WITH FUNCTION felt AS ASSIGNMENT""")
+        answer = work(client, ["UPDATE items SET mood = 77 WHERE id = {}"], 5)
+    assert (answer, unharmed(db)) == (["55000"], True)
+
+
+def test_with_the_recorder_a_failed_statement_ahead_of_commit_spends_no_budget(cluster, tmp_path):
+    rules = "rules: [{id: five, when: budget.rows > 5, action: hold, message: Enough.}]"
+    sql = "UPDATE items SET amount = $1 WHERE id = 1"
+    with Recorded(cluster, tmp_path, rules=rules, transactions="wrap", catalog_ttl=600) as recorded:
+        db = recorded.db
+        recorded.tables("CREATE TABLE items (id int PRIMARY KEY, amount int CHECK (amount >= 0))")
+        db.run("INSERT INTO items VALUES (1, 0)")
+        with Lockstep(recorded.proxy.port, db, "simple") as client:
+            assert not batch(client, *statement(sql, 1)) + batch(client, *statement(sql, 2))
+            assert not work(client, ["BEGIN", "COMMIT", "BEGIN", "SAVEPOINT a"], 0)
+            assert batch(client, *statement(sql, -1), *statement("COMMIT")) == ["23514"]
+            assert not work(client, ["ROLLBACK TO a", "COMMIT"], 0)
+            assert [batch(client, *statement(sql, 3)) for _ in range(4)] == [[], [], [], ["55000"]]
+
+
+def test_a_statement_that_is_prepared_after_the_proof_under_another_search_path(proxy, db):
+    db.run(f"{SCHEMA}; {CHECKED}; CREATE SCHEMA other; CREATE TABLE other.items (id int PRIMARY KEY, amount checked)")
+    sql = "UPDATE items SET amount = {} WHERE id = 5"
+    with warmed(proxy, db, [sql]) as client:
+        assert not work(client, ["SET search_path = other"], 0)
+        assert not batch(client, Parse(b"s", sql.format("$1").encode()))
+        assert not work(client, ["RESET search_path"], 0)
+        assert [run(client, b"s", value) for value in (b"1", b"77")] == [[], ["55000"]]
+    assert unharmed(db)
+
+
+def test_a_statement_whose_types_were_left_to_postgres_has_a_proof(proxy, db):
+    db.run(SCHEMA)
+    with Lockstep(proxy.port, db, "simple") as client:
+        assert not batch(client, Parse(b"s", UPDATE.format("$1").encode()))
+        assert not [code for _ in WARM for code in run(client, b"s", b"50")]
+        db.admin(f"REVOKE EXECUTE ON {WALK} FROM PUBLIC")
+        assert not run(client, b"s", b"50")
+    assert db.value("SELECT amount FROM items WHERE id = 50") == len(WARM) + 1

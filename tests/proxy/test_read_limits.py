@@ -4,7 +4,10 @@ import asyncpg
 import psycopg
 import pytest
 
+from pginterlock.wire.backend import DataRow
+from pginterlock.wire.frontend import Bind, Execute, Parse, Sync
 from tests.support.agent import refused
+from tests.support.conversation import Conversation, errors
 
 
 @pytest.fixture
@@ -60,3 +63,25 @@ def test_a_copy_that_also_writes_is_limited(agent, shop):
     with pytest.raises(psycopg.errors.ProgramLimitExceeded), agent.cursor().copy(sql) as copy:
         list(copy)
     assert shop.value("SELECT count(*) FROM orders WHERE paid") == 0
+
+
+def test_a_failed_bind_does_not_reset_a_results_limit(shared_proxy, db):
+    db.run("CREATE TABLE items AS SELECT generate_series(1, 200) id")
+    with Conversation(shared_proxy(transactions="wrap", reads={"rows": 50}).port, db) as client:
+
+        def fetch(*messages):
+            client.send(*messages, Execute(b"", 40), Sync())
+            replies = client.until()
+            return sum(isinstance(reply, DataRow) for reply in replies), errors(replies)
+
+        def aside(name, sql):
+            client.send(Parse(name, sql), Bind(name, name), Execute(name), Sync())
+            return errors(client.until())
+
+        assert not errors(client.query("BEGIN"))
+        assert fetch(Parse(b"s", b"SELECT id FROM items"), Bind(b"", b"s")) == (40, [])
+        assert not aside(b"a", b"SAVEPOINT a")
+        client.send(Bind(b"", b"s", (), (b"one value too many",)), Execute(b""), Sync())
+        assert errors(client.until()) == ["08P01"]
+        assert not aside(b"b", b"ROLLBACK TO a")
+        assert fetch()[1] == ["54000"]

@@ -18,6 +18,7 @@ from pginterlock.upstream.backend import StateUnknown
 from pginterlock.upstream.credentials import Credentials
 from pginterlock.upstream.dsn import read_dsn
 from pginterlock.upstream.payload import Payload, Result
+from pginterlock.wire.frontend import query_message
 from tests.support.desks import ONCALL, Site, soon
 
 PAID = "SELECT count(*) FROM orders WHERE paid"
@@ -45,7 +46,7 @@ async def session(services, shop):
 async def run(session, sql):
     (statement,) = analyze(sql)
     await session.ready()
-    call = Call(await session.plan(statement), sql, payload=Payload.query(sql.encode(), Result()))
+    call = Call(await session.plan(statement), sql, payload=Payload(query_message(sql.encode()), Result()))
     await session.execute(call)
     await session.finish(call)
     return call.rows
@@ -99,7 +100,7 @@ async def test_little_text_near_a_secret_waits_to_be_sent_and_masked_at_once(mas
     await run(session, "BEGIN")
     for number in range(3000, 3030):
         (statement,) = analyze(sql := insert_with_password(number))
-        payload = Payload.query(sql.encode(), Result())
+        payload = Payload(query_message(sql.encode()), Result())
         payload.shares_packet = True
         await session.execute(Call(await session.plan(statement), sql, payload=payload))
     assert 20 <= len(session.transaction.transcript) < 30

@@ -5,6 +5,7 @@ comes, so that a hold, or the proxy's BEGIN, goes ahead of them. The client cann
 it sends Flush or Sync, and either one sends them on.
 """
 
+from collections.abc import Sequence
 from functools import partial
 
 from pginterlock.connection import rewrite
@@ -78,7 +79,7 @@ class Extended:
             if len(names) + len(self._unsent) >= statements.limits.prepared_statements:
                 await session.flush()
             check_room(names, "prepared statements", len(parse.text), statements.limits)
-        self.kept.append((message, partial(names.__setitem__, name, prepared)))
+        self.kept.append((message, partial(prepared.accepted, names, name)))
         self._parsed = (name, prepared)
         if name and self._named(name):
             await self.send_kept()  # a duplicate: let it fail now
@@ -160,7 +161,7 @@ class Extended:
 
         Its portal is not remembered: it runs to its end, so a later Execute can start nothing.
         """
-        statements, transaction = self._statements, self._session.transaction
+        statements = self._statements
         bind, data, kinds = peek.split_executed(stand_in[1:])
         _, name, formats, values, result_formats = bind_fields(bind)
         if b"" in statements.portals or (prepared := statements.prepared.get(name)) is None:
@@ -168,10 +169,11 @@ class Extended:
         plan = prepared.current_plan(self._session.text.plans, statements.caches.generation)
         if plan is None or not (plan.may_wait or plan.control):
             return None
-        if plan.control and transaction and (values or prepared.types or not transaction.explicit):
-            return None  # see `_answers_first`
+        if plan.control and self._answers_first(b"", values, prepared):
+            return None
         bound = Bound.of(prepared.types, formats, values) if values or prepared.types else NO_VALUES
         call = Call(plan, prepared.text, bound, Payload(data, statements.replies.relay(plan), True, kinds))
+        call.proof_since = prepared.needs_proof_since()
         if any(result_formats):
             call.fetch = Fetch(result_formats)
         return call
@@ -183,7 +185,7 @@ class Extended:
         if (
             not bound
             or bound[0] != execute.portal[:NAME_BYTES]
-            or (bound[1].plan.control and self._answers_first(*bound))
+            or (bound[1].plan.control and self._answers_first(bound[0], bound[1].bound.values, bound[1].prepared))
         ):
             await self.send_kept()
             await self._session.flush()  # a Bind that is waiting would replace the portal
@@ -198,6 +200,7 @@ class Extended:
         # A name can be prepared only once, and a row's trigger could change how the next row's Parse is read.
         repeatable = not (self._parsed and (self._parsed[0] or depends_on_settings(self._parsed[1].text.encode())))
         shares_packet = bound is not None and not (bound[0] or execute.max_rows or self._described)
+        just_parsed = bound is not None and self._parsed is not None
         if self._parsed:
             self._unsent[self._parsed[0]] = self._parsed[1]
         self.discard()
@@ -214,7 +217,7 @@ class Extended:
         call = Call(plan, portal.text, portal.bound, payload, only and not job)
         if repeatable and shares_packet and len(self._inbox) > len(messages):
             call = self._with_repeats(call, [message for message, _ in messages])
-        call.final, call.fetch = final, fetch
+        call.final, call.fetch, call.proof_since = final, fetch, portal.prepared.needs_proof_since(just_parsed)
         if job:
             call.belongs_to(job, place, fetch)
             self.ahead.advance(call.times)
@@ -271,13 +274,13 @@ class Extended:
             reason = "the names in this portal's statement have changed meaning since Bind"
             self._session.mode.refuse(Refusal("55006", reason, "Bind it again."))
 
-    def _answers_first(self, name: bytes, portal: Portal) -> bool:
+    def _answers_first(self, portal: bytes, values: Sequence[bytes | None], prepared: Prepared) -> bool:
         """Whether the Bind of a COMMIT or the like must be answered before the proxy acts on it.
 
         That is so if the Bind may fail, or if the proxy may have something of its own to say after it.
         """
         transaction = self._session.transaction
-        return bool(transaction and (name or portal.bound.values or portal.prepared.types or not transaction.explicit))
+        return bool(transaction and (portal or values or prepared.types or not transaction.explicit))
 
     async def _is_alone_in_batch(self, plan: Plan) -> bool:
         """For a statement outside any transaction. It waits for the next message only where the answer matters."""
@@ -305,7 +308,8 @@ class Extended:
         try:
             about = portal.prepared if portal else prepared
             plan = about.current_plan(session.text.plans, self._statements.caches.generation) if about else None
-            await session.send(payload, session.transaction is not None, plan, about.types if about else ())
+            since = about.needs_proof_since(about is prepared) if about else 0.0
+            await session.send(payload, session.transaction is not None, plan, since)
         except StatementFailed as error:
             if prepared and (await self._statements.statement_of(prepared)).facts.writes:
                 await session.outcome.failed_to_parse(prepared.text, error.sqlstate)

@@ -44,7 +44,9 @@ class KnownReads:
         """For a read from the socket that is exactly one of the commonest requests."""
         if data[0] == QUERY:
             return None if (raw := peek.query_text(data)) is None else self._query(data, raw)
-        if (name := peek.executed_statement(data)) is None or (prepared := self._prepared.get(name)) is None:
+        if self._limited or (name := peek.executed_statement(data)) is None:
+            return None
+        if (prepared := self._prepared.get(name)) is None:
             return None
         if portal := self._portals.get(b""):
             if not (portal.started and portal.plan.may_wait):
@@ -58,7 +60,7 @@ class KnownReads:
         self._backend.send(data, _SKIMMED_BATCH, synced=True)
         self._count()
         if transaction := self._session.transaction:
-            transaction.sends(prepared.plan, prepared.types)
+            transaction.sends(prepared.plan, prepared.needs_proof_since())
             transaction.read(prepared.text)
         return True
 
@@ -118,7 +120,7 @@ class KnownReads:
                 if name is None or (bound := parsed.get(name) or self._known(name)) is None:
                     return False
                 if transaction:
-                    transaction.sends(bound.plan, bound.types)
+                    transaction.sends(bound.plan, bound.needs_proof_since(name in parsed))
                 if b"" in self._portals:
                     request = Request(BIND, None, lambda: self._portals.pop(b"", None))
             elif kind == EXECUTE and bound and peek.executes_unnamed(message):
@@ -131,7 +133,7 @@ class KnownReads:
                 return False
             elif kind == DESCRIBE and transaction and (name := peek.described_statement(message)) is not None:
                 described = parsed.get(name) or self._known(name)  # Postgres may analyse it again
-                transaction.sends(described.plan if described else None, described.types if described else ())
+                transaction.sends(described.plan if described else None)
             if request is None:
                 return False
             requests.append(request)
@@ -171,5 +173,5 @@ class KnownReads:
         parsed[name] = prepared = Prepared(bare(parse.text.decode(self._settings.codec, "replace")), parse.types)
         prepared.planned(plans[0], self._text.plans)
         if transaction := self._session.transaction:
-            transaction.sends(plans[0], parse.types)
-        return Request(PARSE, None, partial(self._prepared.__setitem__, name, prepared))
+            transaction.sends(plans[0])
+        return Request(PARSE, None, partial(prepared.accepted, self._prepared, name))

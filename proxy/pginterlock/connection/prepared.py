@@ -1,5 +1,7 @@
 """The client's prepared statements and portals. A name is recorded only once the backend has accepted it."""
 
+import math
+import time
 from collections.abc import Callable
 
 from pginterlock.connection.replies import ReplyRelay, Values
@@ -7,6 +9,7 @@ from pginterlock.gates import refusal
 from pginterlock.gates.plan import KEY_SIZE, Plan, PlanCache
 from pginterlock.gates.settings import Limits
 from pginterlock.radius.backend import Bound
+from pginterlock.radius.catalog import FIRST_USER_OID
 from pginterlock.sql.facts import Statement
 
 
@@ -17,6 +20,7 @@ class Prepared:
     plan: Plan | None = None
     cache: PlanCache | None = None  # the text gate's at the time
     statement: Statement | None = None  # None until something needs it parsed
+    _inferred_at = 0.0  # when Postgres chose its parameters' types, unless it has since said what they are
 
     def __init__(
         self, text: str, types: tuple[int, ...] = (), prepare_text: str | None = None, raw: bytes = b""
@@ -26,6 +30,8 @@ class Prepared:
         self.types = types
         self.prepare_text = prepare_text
         self.size = len(raw or text)
+        if b"$" in raw or "$" in text:
+            self._inferred_at = math.inf
 
     def parsed_as(self, statement: Statement) -> None:
         self.statement, self.text = statement, statement.text
@@ -40,8 +46,21 @@ class Prepared:
             plan if plan and plan.generation == generation and self.cache is cache and not plan.facts.prepared else None
         )
 
+    def accepted(self, names: dict[bytes, "Prepared"], name: bytes) -> None:
+        """Postgres lists the types of a named statement, so a later proof can check them."""
+        names[name] = self
+        if name and self._inferred_at:
+            self._inferred_at = time.monotonic()
+
     def described(self, types: tuple[int, ...]) -> None:
-        self.types = types or self.types
+        if types:
+            self.types, self._inferred_at = types, 0.0
+
+    def needs_proof_since(self, just_parsed: bool = False) -> float:
+        """See `Transaction.sends`. `just_parsed`: in the same batch, and so with the tables that will be checked."""
+        if self.types and max(self.types) >= FIRST_USER_OID:
+            return math.inf
+        return 0.0 if just_parsed else self._inferred_at
 
 
 class Portal:

@@ -104,9 +104,9 @@ class Simple:
                 return None
             plan, start, at = plans[0], at, at + len(piece) + 1
             if plan.control:
-                if plan.control.action != ("commit" if script else "begin") or 0 < len(script) < len(pieces) - 1:
+                if (plan.control.action, len(script)) not in (("begin", 0), ("commit", len(pieces) - 1)):
                     return None
-                in_block = in_block or not script
+                in_block = in_block or plan.control.action == "begin"
             elif plan.facts.kind == EMPTY.facts.kind or session.outcome.may_be_retry(plan):
                 return None
             if not in_block:

@@ -121,14 +121,12 @@ class Statements:
     def execute(self, call: Call, portal: Portal | None = None) -> Awaitable[None]:
         """`GuardedSession.execute`, with what only a client needs around it. `portal` is the call's own."""
         failed = self.backend.status == FAILED
-        limited = self.read_limits and may_return_rows(call) and not failed
-        if not limited and (call.plan.may_wait or call.plan.control or failed):  # these need nothing around them
+        limits = self.read_limits if self.read_limits and may_return_rows(call) and not failed else None
+        if not limits and (call.plan.may_wait or call.plan.control or failed):  # these need nothing around them
             return self.session.execute(call)
         relay = call.payload.result
         assert isinstance(relay, ReplyRelay)
-        if self.read_limits and limited:
-            return self._limited(self.read_limits, call, relay, portal)
-        return self._execute(call, relay, portal)
+        return self._limited(limits, call, relay, portal) if limits else self._execute(call, relay, portal)
 
     async def _limited(self, limits: ReadLimits, call: Call, relay: ReplyRelay, portal: Portal | None) -> None:
         try:

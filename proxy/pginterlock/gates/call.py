@@ -32,7 +32,20 @@ class Call:
     `job` has the statements that are known to share its transaction, and `place` is its own among them.
     """
 
-    __slots__ = ("bound", "fetch", "final", "job", "offset", "only", "payload", "place", "plan", "rows", "text")
+    __slots__ = (
+        "bound",
+        "fetch",
+        "final",
+        "job",
+        "offset",
+        "only",
+        "payload",
+        "place",
+        "plan",
+        "proof_since",
+        "rows",
+        "text",
+    )
     times = 1  # executions that it stands for
 
     def __init__(
@@ -54,6 +67,7 @@ class Call:
         self.job: Job | None = None
         self.place = 0
         self.fetch = AS_TEXT
+        self.proof_since = 0.0  # see `Transaction.sends`
         self.rows: int | None = None  # as Postgres reported them
 
     def belongs_to(self, job: Job | None, place: int, fetch: Fetch = AS_TEXT) -> None:
@@ -92,10 +106,10 @@ class Call:
     def masked(self) -> tuple[str, list[str | None]]:
         """The text and the values, as a ticket or the record may keep them."""
         text, secret = self.masked_text()
-        bound, shown = self.bound, []
-        for index in range(len(bound.values[:SHOWN_VALUES])) if bound.values and secret is not None else ():
-            shown.append(MASK if secret and index + 1 in secret else _shown(bound, index))
-        return text, shown
+        if not self.bound.values or secret is None:
+            return text, []
+        places = range(len(self.bound.values[:SHOWN_VALUES]))
+        return text, [MASK if index + 1 in secret else _shown(self.bound, index) for index in places]
 
     def masked_text(self, longest: int = LARGE_TEXT) -> tuple[str, Collection[int] | None]:
         """With the numbers of the parameters that are secret; None if any may be. Longer text is not parsed."""

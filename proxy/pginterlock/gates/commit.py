@@ -4,13 +4,13 @@ Both send COMMIT in one packet behind the seal, and Postgres skips it if anythin
 """
 
 import time
-from typing import NamedTuple
 
 from pginterlock.gates import refusal
 from pginterlock.gates.approval import Approvals
 from pginterlock.gates.call import CallFailed
 from pginterlock.gates.caller import Caller
-from pginterlock.gates.forecast import Forecasts, expect
+from pginterlock.gates.commit_entry import Unsent
+from pginterlock.gates.forecast import Forecast, Forecasts, expect
 from pginterlock.gates.measure import Measured, MeasureGate
 from pginterlock.gates.mode import Mode
 from pginterlock.gates.outbox import Outbox
@@ -44,31 +44,38 @@ _RELEASE: Own = (f"RELEASE {_SAVEPOINT}", (), True)
 _COUNT = 2  # the place of the count, behind _FIRE and _SAVE
 
 
-class Parts(NamedTuple):
-    """Those of a session that a commit needs."""
-
-    backend: Backend
-    queries: OwnQueries
-    outbox: Outbox
-    caller: Caller
-    mode: Mode
-    outcome: Outcome
-    measure: MeasureGate
-    approvals: Approvals
-    snapshots: Snapshots
-    watch: Watch
-
-
 class Commits:
     """`payload` is the client's COMMIT, or None for one of the proxy's. The caller rolls back after any error."""
 
-    def __init__(self, services: Services, principal: Principal, parts: Parts) -> None:
+    def __init__(
+        self,
+        services: Services,
+        principal: Principal,
+        backend: Backend,
+        queries: OwnQueries,
+        outbox: Outbox,
+        caller: Caller,
+        mode: Mode,
+        outcome: Outcome,
+        measure: MeasureGate,
+        approvals: Approvals,
+        snapshots: Snapshots,
+        watch: Watch,
+    ) -> None:
+        self.proofs = Proofs(queries)
         self._services = services
-        self._backend, self._queries, self._outbox, self._caller, self._mode, self._outcome = parts[:6]
-        self._measure, self._approvals, self._snapshots, self._watch = parts[6:]
-        self._resends = parts.approvals.resends
-        self._forecasts = Forecasts(services, principal, parts.measure)
-        self.proofs = Proofs(parts.queries)
+        self._backend = backend
+        self._queries = queries
+        self._outbox = outbox
+        self._caller = caller
+        self._mode = mode
+        self._outcome = outcome
+        self._measure = measure
+        self._approvals = approvals
+        self._resends = approvals.resends
+        self._snapshots = snapshots
+        self._watch = watch
+        self._forecasts = Forecasts(services, principal, measure)
         self._latest: QueryBatch | None = None  # ahead of a COMMIT on a forecast
 
     # ---- In one round trip
@@ -79,23 +86,20 @@ class Commits:
         The forecast lapses in about a second. A statement that waits longer for a lock is judged afresh, by the rules
         of that moment, and cannot commit if the proxy has gone meanwhile.
         """
-        outcome, outbox, forecasts, queries = self._outcome, self._outbox, self._forecasts, self._queries
-        started = time.monotonic()
-        if not (self._needs_only_the_rules(transaction) and (expected := expect(transaction, outbox.calls))):
+        outcome, outbox, queries, marking = self._outcome, self._outbox, self._queries, self._services.record.marking
+        started, xid = time.monotonic(), None
+        expected = await self._expected(transaction)
+        if expected and marking:
+            xid = await self._xid()
+            started, expected = time.monotonic(), await self._expected(transaction)
+        if not expected:
             return False
-        ranges, unsent = expected
-        long = transaction.transcript.size + outbox.size > INLINE_CHARACTERS
-        if long and slow_to_mask([*transaction.transcript.calls, *outbox.unsent]):
-            return False
-        if not (forecast := forecasts.known.get(ranges) or await forecasts.make(ranges, transaction)):
-            return False
-        most, marking, xid = forecast.most, self._services.record.marking, None
+        forecast, unsent = expected
+        most = forecast.most
         try:
-            if fits := forecasts.passes(forecast, transaction, await outcome.charge(transaction, most.spend)):
+            if fits := self._forecasts.passes(forecast, transaction, await outcome.charge(transaction, most.spend)):
                 now = time.monotonic()
                 self._services.meter.gate_seconds("measure", now - started)
-                if marking:
-                    xid, unsent = await self._xid(), ()
                 transaction.measured(most.totals)
                 outcome.name(transaction, unsent)
                 outcome.intend(transaction, xid, unsent)
@@ -105,8 +109,8 @@ class Commits:
             await outcome.refund(transaction)
             return False
 
-        accesses, lapses = transaction.accesses, str(int(now - transaction.began + 1.5))
-        if proof := accesses and forecast.provable and self.proofs.of(accesses):
+        lapses = str(round(now - transaction.began) + 1)
+        if proof := self.proofs.of(transaction) if forecast.provable else None:
             count: Own = (proof.sql, (forecast.argument, lapses, proof.stamp), True)
         else:
             count = (forecast.sql, (forecast.argument, lapses), True)
@@ -128,17 +132,26 @@ class Commits:
             raise
         row = batch.results[_COUNT][0]
         if proof and row[1]:
-            self.proofs.lapsed(accesses)
+            self.proofs.lapsed(transaction.accesses)
         if (found := forecast.outcomes[row[0]]) is not most:
             transaction.measured(found.totals)
             await outcome.refund(transaction, keep=found.spend)
         return True
 
-    def _needs_only_the_rules(self, transaction: Transaction) -> bool:
-        """Whether it may commit whenever no rule matches, with nothing more to ask or to add."""
-        if self._resends.any and self._resends.may_be_one([*transaction.transcript.calls, *self._outbox.unsent]):
-            return False
-        return (transaction.explicit or self._mode.wraps) and not self._services.record.blocked
+    async def _expected(self, transaction: Transaction) -> tuple[Forecast, Unsent] | None:
+        """None unless it may commit whenever no rule matches, with nothing more to ask or to wait for."""
+        outbox, transcript = self._outbox, transaction.transcript
+        if self._services.record.blocked or not (transaction.explicit or self._mode.wraps):
+            return None
+        if self._resends.any and self._resends.may_be_one([*transcript.calls, *outbox.unsent]):
+            return None
+        if transcript.size + outbox.size > INLINE_CHARACTERS and slow_to_mask([*transcript.calls, *outbox.unsent]):
+            return None
+        if (expected := expect(transaction, outbox.calls)) is None:
+            return None
+        ranges, unsent = expected
+        forecast = self._forecasts.known.get(ranges) or await self._forecasts.make(ranges, transaction)
+        return (forecast, unsent) if forecast else None
 
     async def _xid(self) -> str | None:
         """The recorder's marker is good for one transaction alone, so it costs this round trip."""

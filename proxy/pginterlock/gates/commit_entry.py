@@ -22,7 +22,7 @@ def describe(
 ) -> tuple[CommitBody, list[str], list[int | None]]:
     """The entry's body, the tables to find it by, and the rows that it gives for each statement."""
     calls, omitted, verdict = transaction.transcript.calls.copy(), transaction.transcript.omitted, transaction.verdict
-    rows = [call.rows for call in calls] if calls else []
+    rows = [call.rows for call in calls]
     for call, expected in unsent:
         if omitted or len(calls) >= KEPT_STATEMENTS:
             omitted += 1
@@ -36,9 +36,10 @@ def describe(
     for (table, operation), count in transaction.changes.items():
         changes.append({"table": table, "operation": operation, "rows": count})
         tables.add(table)
-    shown = transaction.transcript.masked
-    for call, (sql, values) in zip(calls, shown if len(shown) == len(calls) else masked(calls), strict=True):
-        plan, count = call.plan, rows[len(statements)]
+    ahead = transaction.transcript.masked_ahead
+    shown = ahead if len(ahead) == len(calls) else masked(calls)
+    for place, (sql, values) in enumerate(shown):
+        plan, count = calls[place].plan, rows[place]
         statements.append({"sql": sql, "values": values, "rows": count, "kind": plan.facts.kind})
         if plan.facts.effect in _DDL:
             tables.update(plan.subject.tables)

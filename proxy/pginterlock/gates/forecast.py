@@ -27,8 +27,8 @@ DISTRUST_SECONDS = 600  # after a wrong forecast, which leaves an error in the s
 
 _TRUSTED = 0.0  # in `distrusted`, in place of the time until which it is not
 
-# The rows that have been reported so far, and then the fewest and the most for each write that is still to be sent.
-Ranges = tuple[tuple[Leaf, int] | tuple[Leaf, int, int], ...]
+# The fewest and the most rows: of what has been reported so far, and then of each write that is still to be sent.
+Ranges = tuple[tuple[Leaf, int, int], ...]
 
 
 @dataclass(slots=True)
@@ -47,7 +47,9 @@ def expect(transaction: Transaction, waiting: Sequence[Waiting]) -> tuple[Ranges
     """What the transaction will have reported once these calls have run. None if that would say too little."""
     if transaction.reported is None:
         return None
-    ranges: Ranges = (*transaction.reported.items(),)
+    ranges: Ranges = ()
+    for leaf, reported in transaction.reported.items():
+        ranges += ((leaf, reported, reported),)
     unsent: list[tuple[Call, int | None]] = []
     for _, call, decision, _, within in waiting:
         plan, counts = call.plan, decision.counts
@@ -75,9 +77,9 @@ class Forecasts:
     async def make(self, ranges: Ranges, transaction: Transaction) -> Forecast | None:
         """None unless such a transaction has measured as it reported before."""
         totals: dict[Leaf, range] = {}
-        for leaf, *rows in ranges:
+        for leaf, fewest, highest in ranges:
             before = totals.get(leaf, range(1))
-            totals[leaf] = range(before.start + rows[0], before.stop + rows[-1])
+            totals[leaf] = range(before.start + fewest, before.stop + highest)
         leaves, caches, tables = tuple(totals), self._rulebook.caches, self._database.tables
         if self._database.distrusted.get(leaves) != _TRUSTED or any(oid not in tables for oid, _ in leaves):
             return None

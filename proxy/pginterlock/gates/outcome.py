@@ -157,7 +157,7 @@ class Outcome:
     # ---- The budget
 
     async def charge(self, transaction: Transaction, spend: Spend) -> Spend:
-        """Returns the agent's rows in the window, of each kind that a rule names and the transaction has.
+        """Returns the agent's rows in the window, of each kind that it spends. That is none unless a rule names it.
 
         It is charged before COMMIT, so that transactions which commit together cannot all fit under the same limit.
         """
@@ -284,8 +284,7 @@ class Outcome:
             await self._close_ticket(approval.ticket, Ending("failed", error=error))
 
     def _enter(self, record_id: str, transaction: Transaction, committed: bool) -> None:
-        intended, self._intended = self._intended, None
-        transcript = transaction.transcript
+        intended, transcript = self._take_intended(), transaction.transcript
         actual = (record_id, [call.rows for call in transcript.calls], transcript.omitted, transaction.changes)
         if committed and intended == actual:
             self._record.confirm(record_id)

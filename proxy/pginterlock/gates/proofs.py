@@ -1,6 +1,7 @@
 """Which of one session's transactions have a proof, and when it is worth making one. See `radius/proof.py`."""
 
 from pginterlock.bounded import Bounded
+from pginterlock.gates.transaction import Transaction
 from pginterlock.radius.backend import BackendError
 from pginterlock.radius.proof import Access, Proof, prove
 from pginterlock.upstream.own_queries import OwnQueries
@@ -19,12 +20,19 @@ class Proofs:
         self._proofs: Bounded[Accesses, Proof | None] = Bounded(256)  # None: it has lapsed
         self._waits: Bounded[Accesses, int] = Bounded(256)
 
-    def of(self, accesses: Accesses) -> Proof | None:
-        """For a transaction that is about to commit on a forecast."""
-        proof = self._proofs.get(accesses)
-        if proof is None and self._waits.put(accesses, self._waits.get(accesses, AT_FIRST) - 1) <= 0:
-            self.due = accesses
-        return proof
+    def of(self, transaction: Transaction) -> Proof | None:
+        """For one that is about to commit on a forecast."""
+        accesses, since = transaction.accesses, transaction.proof_since
+        if not accesses:
+            return None
+        if (proof := self._proofs.get(accesses)) is None:
+            if self._waits.put(accesses, self._waits.get(accesses, AT_FIRST) - 1) <= 0:
+                self.due = accesses
+        elif since > proof.made:
+            self.lapsed(accesses)
+        elif proof.types_built_in or not since:
+            return proof
+        return None
 
     def lapsed(self, accesses: Accesses | None) -> None:
         if accesses and self._proofs.get(accesses):

@@ -12,7 +12,7 @@ from pginterlock.gates import refusal
 from pginterlock.gates.approval import Approvals
 from pginterlock.gates.call import Call, CallFailed
 from pginterlock.gates.caller import Caller
-from pginterlock.gates.commit import Commits, Parts
+from pginterlock.gates.commit import Commits
 from pginterlock.gates.decision import PASSED, Approval, Decision
 from pginterlock.gates.effects import EffectWatch
 from pginterlock.gates.estimate import EstimateGate
@@ -100,8 +100,20 @@ class GuardedSession:
         self._cancelling: asyncio.Future[None] | None = None
         self._running: Call | None = None  # the latest call, if an error in it may be that of a resend
         self._outbox = outbox = Outbox(backend, self.outcome)
-        parts = (self.mode, self.outcome, self._measure, self._approvals, self._snapshots, self.watch)
-        self._commits = Commits(services, principal, Parts(backend, queries, outbox, self._caller, *parts))
+        self._commits = Commits(
+            services,
+            principal,
+            backend,
+            queries,
+            outbox,
+            self._caller,
+            self.mode,
+            self.outcome,
+            self._measure,
+            self._approvals,
+            self._snapshots,
+            self.watch,
+        )
         self._counters_dirty = False  # the backend's counters may still hold rows from before
 
     async def execute(self, call: Call) -> None:
@@ -210,14 +222,14 @@ class GuardedSession:
         return bool(self._outbox.calls)
 
     async def send(
-        self, payload: Payload, sync: bool = True, plan: Plan | None = None, types: tuple[int, ...] = ()
+        self, payload: Payload, sync: bool = True, plan: Plan | None = None, proof_since: float = 0.0
     ) -> None:
         """For messages that start no statement, or one that cannot write. Raises StatementFailed.
 
-        `plan` and `types` are those of the one statement that they are about, if that is known.
+        `plan` is that of the one statement that they are about, if it is known: see `Transaction.sends`.
         """
         if self.transaction:
-            self.transaction.sends(plan, types)
+            self.transaction.sends(plan, proof_since)
         await self._outbox.flush(payload, sync=sync)
         payload.check()
 
@@ -458,7 +470,7 @@ class GuardedSession:
             asked = control.read_only
             await self._open(self._settings.may_write if asked is None else not asked, call)
         elif control.action in ("begin", "set_transaction"):
-            await self.send(payload, plan=call.plan, types=call.bound.types)
+            await self.send(payload, plan=call.plan, proof_since=call.proof_since)
             if control.action == "begin":
                 transaction.begun_again()
             else:
@@ -487,8 +499,7 @@ class GuardedSession:
             modes = f"{chain.characteristics} {access}" if chain else access * self.mode.backstop
             outbox.add_own(queries.fixed(((f"BEGIN {modes}", (), True),)))
             return
-        if begin.bound.types:
-            self.transaction.sends(None)
+        self.transaction.sends(begin.plan, begin.proof_since)
         lifts, payload = writable and self.mode.backstop, begin.payload
         if lifts and payload.simple:  # a comment may end its text, hence the new line
             payload.replace_query(self._settings.encode(f"{begin.text}\n{access}"))
@@ -509,7 +520,7 @@ class GuardedSession:
         transaction.count_statement()
         if control.action == "savepoint" and self._backend.status != FAILED:
             await self._effects.before_savepoint(transaction)
-        await self.send(call.payload, plan=call.plan, types=call.bound.types)
+        await self.send(call.payload, plan=call.plan, proof_since=call.proof_since)
         if call.payload.result.command != tag:
             raise StateUnknown("lost track of the transaction's savepoints")
         if control.action == "savepoint":

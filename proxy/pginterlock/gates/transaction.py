@@ -21,6 +21,7 @@ A failed statement is not a phase. Postgres says in each ReadyForQuery whether t
 savepoint may revive it, so `Backend.status` is the one place that knows.
 """
 
+import math
 import time
 from collections.abc import Callable, Iterable, Mapping
 from enum import StrEnum
@@ -37,7 +38,6 @@ from pginterlock.holds.retry_store import Filter
 from pginterlock.holds.ticket import Ticket
 from pginterlock.policy.subject import NO_SPEND, Spend
 from pginterlock.policy.verdict import ALLOW, Match, Verdict
-from pginterlock.radius.catalog import FIRST_USER_OID
 from pginterlock.radius.effects.watch import SchemaWatch
 from pginterlock.radius.measure import Key, Leaf
 from pginterlock.radius.proof import Access
@@ -129,6 +129,7 @@ class Transaction:
     widened: tuple[Filter, ...] = ()  # the filters that its retries turned out to widen
     sizes: Mapping[str, Size | None] = {}  # of tables, from before it wrote to them
     recording: Recording | None = None  # if the proxy could run it again by itself
+    proof_since = 0.0  # the latest that `sends` was given
     dry_run = False  # its client has given up the right to commit it
     failure: Failure | None = None  # the latest error in it
 
@@ -251,12 +252,18 @@ class Transaction:
         """A savepoint statement or SET TRANSACTION is about to run."""
         self.statements += 1
 
-    def sends(self, plan: Plan | None, types: tuple[int, ...] = ()) -> None:
-        """Postgres is about to parse, bind or run a statement. A parameter of a user's type may have a check."""
-        if plan is None or plan.accesses is None or self.accesses is None or (types and max(types) >= FIRST_USER_OID):
+    def sends(self, plan: Plan | None, proof_since: float = 0.0) -> None:
+        """Postgres is about to parse, bind or run a statement.
+
+        A parameter of a user's type may have a check or a cast. Where Postgres chose the types at some earlier time,
+        only a proof that was made since has seen them. Infinity: no proof will do.
+        """
+        if plan is None or plan.accesses is None or self.accesses is None or proof_since == math.inf:
             self.accesses = None
         else:
             self.accesses = self.accesses | plan.accesses if self.accesses else plan.accesses
+            if proof_since > self.proof_since:
+                self.proof_since = proof_since
 
     def read(self, text: str) -> None:
         """A plain read, or a Query of several, is about to run."""
@@ -265,7 +272,7 @@ class Transaction:
     def starting(self, call: Call, counting: bool) -> None:
         """Any other statement is about to be estimated and run. `counting`: track_counts is on."""
         self.statements += 1
-        self.sends(call.plan, call.bound.types)
+        self.sends(call.plan, call.proof_since)
         if call.plan.plain:
             self.read(call.text)
         else:

@@ -47,7 +47,7 @@ def slow_to_mask(calls: Sequence[Call]) -> bool:
 class Transcript:
     # The text of the latest plain reads. They bind nothing, unless no other statement explains a change.
     reads: tuple[str, ...] = ()
-    masked: Sequence[tuple[str, list[str | None]]] = ()  # the calls that it had at `mask_ahead`
+    masked_ahead: Sequence[tuple[str, list[str | None]]] = ()  # the calls that it had at `mask_ahead`
     # These are made with the first call that is omitted.
     _rest: dict[Facts | None, Step]
     _undigested: list[Call]  # most transactions never need a digest, so calls wait here until there are too many
@@ -107,7 +107,7 @@ class Transcript:
     async def mask_ahead(self) -> None:
         """So that the record's entry can then be made at once."""
         if slow_to_mask(self.calls):
-            self.masked = await off_loop(self.size, masked, self.calls.copy())
+            self.masked_ahead = await off_loop(self.size, masked, self.calls.copy())
 
     def touched_sensitive(self) -> bool:
         return self._rest_sensitive or any(call.plan.subject.touches_sensitive for call in self.calls)

@@ -98,8 +98,8 @@ class RetryGuard:
         with suppress(StoreError):
             await self.flush()
 
-    @property
-    def _writes(self) -> dict[Key, Write]:
+    def _caught_up(self) -> dict[Key, Write]:
+        """`_noted`, once the writes that were waiting are in it."""
         latest, self._latest = self._latest, {}
         for key, (filter, at, waiting) in latest.items():
             if waiting:
@@ -152,7 +152,7 @@ class RetryGuard:
     async def failed(self, agent: str, database: str, sql: str, error: str) -> None:
         now = time.time()
         if not self._store.shared:
-            for key, write in self._writes.items():
+            for key, write in self._caught_up().items():
                 if key[0] == agent and write.written_at > now - self._window:
                     self._armed[key] = now
         await self.run(lambda connection: retry_store.fail(connection, agent, database, sql, error, now, self._window))
@@ -169,7 +169,7 @@ class RetryGuard:
         for table, test in _TESTS if self._armed else ():
             key = (agent, database, filter.table + table)
             if self._armed.get(key, 0) > time.time() - self._window:
-                write = _last(map(self._writes.get, self._keys(key)), filter)
+                write = _last(map(self._caught_up().get, self._keys(key)), filter)
                 # Another process may have a later filter than this one's, unless the miss that armed it is this one's.
                 known = not self._store.shared or (table and write and write.filtered_at >= self._armed[key])
                 if not known or (write and write.filter and test(filter, write.filter)):
@@ -192,7 +192,7 @@ class RetryGuard:
         if armed_at is None or armed_at <= time.time() - self._window:
             return None
         keys = self._keys(key)
-        known = [*map(self._writes.get, keys)]
+        known = [*map(self._caught_up().get, keys)]
         if self._store.shared:
             known += (await self._store.read(lambda connection: retry_store.writes(connection, keys))).values()
         last = _last(known, retry)
@@ -215,7 +215,7 @@ class RetryGuard:
     async def prune(self) -> None:
         now = time.time()
         self._armed = {key: at for key, at in self._armed.items() if at > now - self._window}
-        for key in [key for key, write in self._writes.items() if write.written_at < now - 2 * self._window]:
+        for key in [key for key, write in self._caught_up().items() if write.written_at < now - 2 * self._window]:
             self._forget(key)
         await self._store.run(lambda connection: retry_store.prune(connection, self._store.server, self._window))
 
@@ -240,7 +240,7 @@ class RetryGuard:
 
         A shared budget is charged through this, so that a write is saved before its COMMIT at no extra cost.
         """
-        noted = self._writes
+        noted = self._caught_up()
         unsaved, self._unsaved = self._unsaved, {}
         writes = {key: replace(noted[key], unsaved_since=since) for key, since in unsaved.items()}
 
@@ -252,5 +252,5 @@ class RetryGuard:
         try:
             return await self._store.run(both)
         except BaseException:
-            self._unsaved |= {key: since for key, since in unsaved.items() if key in self._writes}
+            self._unsaved |= {key: since for key, since in unsaved.items() if key in self._noted}
             raise

@@ -9,6 +9,7 @@ The literal 'now' is read during that analysis, so its value is a stamp: while i
 changed. Once it has moved, the same query walks the lock table after all.
 """
 
+import time
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
@@ -38,7 +39,7 @@ _SIMPLE_TYPE = """(
     WHERE oid = CASE WHEN t.typelem = 0::@oid THEN t.oid ELSE t.typelem END)"""
 
 # Operators and casts may be chosen for any statement. An extension's, written in C, are taken to write nothing.
-# A prepared statement keeps the types of its parameters, and SQL can prepare one under a name that the client uses.
+# SQL can prepare a statement under a name that the client uses.
 _SESSION = f"""
     (@current_schemas(true))[1] = 'pg_catalog'
     AND NOT EXISTS (SELECT FROM @pg_prepared_statement() WHERE from_sql)
@@ -52,8 +53,7 @@ _SESSION = f"""
             AND oid = ANY (ARRAY(SELECT amproc::@oid FROM @pg_amproc WHERE oid >= {_USER})))
     AND NOT EXISTS (
         SELECT FROM @pg_type t WHERE t.oid = ANY (ARRAY(
-            SELECT @unnest(ARRAY[oprleft, oprright]) FROM @pg_operator WHERE oid >= {_USER}
-            UNION ALL SELECT @unnest(parameter_types)::@oid FROM @pg_prepared_statement()))
+            SELECT @unnest(ARRAY[oprleft, oprright]) FROM @pg_operator WHERE oid >= {_USER}))
         AND t.oid >= {_USER} AND NOT {_SIMPLE_TYPE})
 """
 # The table, its defaults, constraints, indexes and statistics: each by catalog and OID, with its expressions.
@@ -108,6 +108,11 @@ _TABLES = document_sql(f"""
     WHERE {_SESSION}
 """)
 
+# A prepared statement keeps the types that it was first given, whatever its table has become.
+_TYPES_BUILT_IN = qualify(f"""
+    SELECT NOT EXISTS (SELECT FROM @pg_prepared_statement(), @unnest(parameter_types) type WHERE type::@oid >= {_USER})
+""")
+
 _STAMP = qualify("@encode(@timestamptz_send('now'), 'hex')")
 # The measuring query's first column, or something else if a catalog changed. As text, it costs nothing until it runs.
 _WALKED = qualify("SELECT CASE WHEN catalogs = '{}' THEN tables ELSE '{DDL}' END") + f" FROM ({changes_sql()}) changes"
@@ -134,6 +139,8 @@ class Access(NamedTuple):
 class Proof(NamedTuple):
     sql: str  # `as_forecast_sql`, with the stamp for $3. Its second column is null while the proof holds.
     stamp: str
+    types_built_in: bool  # no named statement had a parameter of a user's type
+    made: float
 
 
 class _Table(NamedTuple):
@@ -175,7 +182,7 @@ async def prove(backend: Queries, accesses: Collection[Access]) -> Proof | None:
         if None in checked or len(needed) > MOST_TABLES or not stamp:
             return None
         if needed == watched:
-            return Proof(sql, stamp)
+            return Proof(sql, stamp, await backend.ask(_TYPES_BUILT_IN) == [("t",)], time.monotonic())
         watched = needed
     return None
 

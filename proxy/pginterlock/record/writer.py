@@ -80,9 +80,8 @@ class Writer:
     def _queue_changed(self) -> None:
         queued = len(self.chain.unsaved) + len(self.deferred)
         self._full = queued >= self._limit or self.chain.unsaved_bytes >= QUEUE_BYTES
-        if queued and self._since is None:
-            self._since = time.monotonic()
         if queued:
+            self._since = self._since or time.monotonic()
             self._waiting.set()
 
     def _chain_deferred(self) -> None:

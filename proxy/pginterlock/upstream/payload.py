@@ -127,10 +127,6 @@ class Payload:
         self._accepted: Sequence[Accepted] = ()
 
     @staticmethod
-    def query(text: bytes, result: Result, shares_packet: bool = False) -> "Payload":
-        return Payload(frontend.query_message(text), result, shares_packet)
-
-    @staticmethod
     def extended(messages: Sequence[Message], result: Result, shares_packet: bool = False) -> "Payload":
         data = sent = b""
         accepted = []

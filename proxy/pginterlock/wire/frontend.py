@@ -3,7 +3,6 @@
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
 
 from pginterlock.wire import framing
 from pginterlock.wire.framing import HEADER, ProtocolError, Reader, array, frame, string
@@ -11,6 +10,7 @@ from pginterlock.wire.framing import HEADER, ProtocolError, Reader, array, frame
 STATEMENT = b"S"
 PORTAL = b"P"
 
+_USUAL_FORMATS = {array("h", formats): formats for formats in ((), (0,), (1,))}
 _COUNT, _SIZE = struct.Struct("!H").unpack_from, struct.Struct("!i").unpack_from
 
 
@@ -167,8 +167,9 @@ _DECODERS: dict[int, Callable[[Reader], Message]] = {
 }
 
 
-@lru_cache(maxsize=64)
 def _formats(counted: bytes) -> tuple[int, ...]:
+    if (usual := _USUAL_FORMATS.get(counted)) is not None:
+        return usual
     return struct.unpack(f"!{_COUNT(counted)[0]}h", counted[2:])
 
 

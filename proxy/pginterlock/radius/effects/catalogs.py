@@ -13,6 +13,8 @@ DEFAULT, CONSTRAINT, DEPEND, INDEX, INHERITS, REWRITE, TRIGGER, ENUM = 2604, 260
 PUBLISHED_TABLE, PUBLISHED_SCHEMA, DEFAULT_ACL = 6106, 6237, 826
 LARGE_OBJECTS = {2995: "pg_catalog.pg_largeobject_metadata", 2613: "pg_catalog.pg_largeobject"}
 LONGEST_TREE = 256 * 1024  # bytes
+# What stays the same in an expression's tree when a column's type changes.
+SUBSTANCE = ":(?:opno|funcid|boolop|varattno|nulltesttype|booltesttype|useOr) [^ ]+|:constvalue [^}]*"
 
 
 class Kind(NamedTuple):
@@ -34,11 +36,15 @@ def _plain(table: str, object: str, prefix: str, harms: str, *, namespace: bool 
 
 
 def _tree(text: str) -> str:
-    """An expression's tree, which is some thirty times as long as its SQL. A long one becomes a constant: its hash."""
+    """An expression's tree, which is some thirty times as long as its SQL.
+
+    A long one becomes two hashes: of its SUBSTANCE, which is all that this matches in the result, and of the whole.
+    """
     placeless = f"@regexp_replace({text}, ':(location|list_start|list_end) -?[0-9]+', '', 'g')"
+    substance = f"(SELECT @string_agg(part[1], ' ') FROM @regexp_matches({text}, '{SUBSTANCE}', 'g') part)"
+    hashes = (f"@encode(@sha256(@convert_to({of}, @getdatabaseencoding())), 'hex')" for of in (substance, placeless))
     return f"""CASE WHEN @octet_length({text}) > {LONGEST_TREE}
-        THEN @concat(':constvalue ', @encode(@sha256(@convert_to({placeless}, @getdatabaseencoding())), 'hex'))
-        ELSE {text} END"""
+        THEN @concat(':constvalue ', {", '}', ".join(hashes)}) ELSE {text} END"""
 
 
 _CODE = "code code code"

@@ -23,6 +23,7 @@ from pginterlock.radius.effects.catalogs import (
     PUBLISHED_SCHEMA,
     PUBLISHED_TABLE,
     REWRITE,
+    SUBSTANCE,
     TRIGGER,
     TYPE,
     Address,
@@ -59,7 +60,7 @@ _VIEW_GUARDS = ("security_barrier", "security_invoker", "check_option")
 _DEFINING = """contype conkey confrelid confkey confupdtype confdeltype confmatchtype condeferrable condeferred
     convalidated conenforced conexclop confdelsetcols connoinherit indkey indisunique indisvalid indoption indnkeyatts
     indnullsnotdistinct indisreplident""".split()  # noqa: SIM905
-_SUBSTANCE = re.compile(r":(?:opno|funcid|boolop|varattno|nulltesttype|booltesttype|useOr) \S+|:constvalue [^}]*")
+_SUBSTANCE = re.compile(SUBSTANCE)
 _POSITION = re.compile(r":(location|list_start|list_end) -?\d+")
 
 
