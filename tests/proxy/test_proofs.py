@@ -194,37 +194,43 @@ def test_a_key_that_is_gone_does_not_hide_the_rows(proxy, db):
     assert db.value("SELECT sum(amount) FROM items WHERE id = 77") == 0
 
 
-def _parameter(domain):
-    return [Parse(b"", b"SELECT name FROM owners WHERE id = $1", (domain,)), Bind(b"", b"", (), (b"77",))]
+def _parameter(domain, _, value):
+    return [Parse(b"", b"SELECT name FROM owners WHERE id = $1", (domain,)), Bind(b"", b"", (), (value,))]
 
 
 ASIDES = {
-    "parameter": lambda domain: [*_parameter(domain), Execute(b"")],
+    "parameter": lambda *about: [*_parameter(*about), Execute(b"")],
     "bound-only": _parameter,
-    "parsed-only": lambda _: [Parse(b"", b"SELECT '{77}'::checked[]")],
-    "commit-with-a-value": lambda domain: [Parse(b"", b"COMMIT", (domain,)), Bind(b"", b"", (), (b"77",))],
+    "parsed-only": lambda _, __, value: [Parse(b"", b"SELECT '{%b}'::checked[]" % value)],
+    "literal-beside-a-parameter": lambda _, array, value: [Parse(b"", b"SELECT $1 = '{%b}'" % value, (array,))],
+    "commit-with-a-value": lambda domain, _, value: [Parse(b"", b"COMMIT", (domain,)), Bind(b"", b"", (), (value,))],
 }
+KNOWN = pytest.mark.parametrize("known", [False, True], ids=["new", "known"])
 
 
+@KNOWN
 @pytest.mark.parametrize("aside", ASIDES)
-def test_code_that_runs_before_a_statement_does(proxy, db, aside):
+def test_code_that_runs_before_a_statement_does(proxy, db, aside, known):
     db.run(f"{SCHEMA}; {CHECKED}")
-    messages = ASIDES[aside](db.value("SELECT 'checked'::regtype::oid"))
+    (types,) = db.run("SELECT 'checked'::regtype::oid, 'checked[]'::regtype::oid")
     before = ["BEGIN", UPDATE, "SELECT name FROM owners WHERE id = {}"]
     with warmed(proxy, db, [*before, "COMMIT"], "unnamed") as client:
-        for _ in range(2):  # the second time, it is a known read
-            assert not work(client, before, 50)
-            client.send(*messages, Sync())
-            assert not errors(client.until())
-            assert work(client, ["COMMIT"], 0) == ["55000"]
+        if known:
+            assert not batch(client, *ASIDES[aside](*types, b"1"))
+        assert not work(client, before, 50)
+        assert not batch(client, *ASIDES[aside](*types, b"77"))
+        assert work(client, ["COMMIT"], 0) == ["55000"]
     assert unharmed(db)
 
 
-def test_a_later_read_in_the_same_query(proxy, db):
-    db.run(f"{SCHEMA}; {CHECKED}")
+@KNOWN
+def test_a_later_read_in_the_same_query(proxy, db, known):
+    db.run(f"{SCHEMA}; {CHECKED}; CREATE TABLE given (n int); INSERT INTO given VALUES (1)")
+    reads = f"{READ}; SELECT n::checked FROM given"
     with warmed(proxy, db, ["BEGIN", UPDATE, READ, "COMMIT"]) as client:
-        for _ in range(2):
-            assert work(client, ["BEGIN", UPDATE, f"{READ}; SELECT 77::checked", "COMMIT"], 50) == ["55000"]
+        assert not work(client, [reads] * known, 50)
+        db.run("UPDATE given SET n = 77")
+        assert work(client, ["BEGIN", UPDATE, reads, "COMMIT"], 50) == ["55000"]
     assert unharmed(db)
 
 
@@ -249,10 +255,11 @@ def warm_up(client, calls, numbers):
         assert not work(client, calls, number)
 
 
-def test_describe_analyses_a_statement_again(proxy, db):
+@pytest.mark.parametrize("sql", [b"SELECT '{77}'::checked[]", b"SELECT $1 = '{77}'"])
+def test_describe_analyses_a_statement_again(proxy, db, sql):
     db.run(f"{SCHEMA}; {CHECKED}")
     with Lockstep(proxy.port, db, "simple") as client:
-        assert not batch(client, Parse(b"aside", b"SELECT '{77}'::checked[]"))
+        assert not batch(client, Parse(b"aside", sql, (db.value("SELECT 'checked[]'::regtype::oid"),)))
         assert not work(client, ["DISCARD PLANS"], 0)
         warm_up(client, ["BEGIN", UPDATE, "COMMIT"], WARM)
         assert not work(client, ["BEGIN", UPDATE], 50)

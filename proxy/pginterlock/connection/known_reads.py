@@ -132,8 +132,10 @@ class KnownReads:
             elif kind != SYNC and (kind != DESCRIBE or peek.described_name(message).startswith(RESERVED)):
                 return False
             elif kind == DESCRIBE and transaction and (name := peek.described_statement(message)) is not None:
-                described = parsed.get(name) or self._known(name)  # Postgres may analyse it again
-                transaction.sends(described.plan if described else None)
+                if described := parsed.get(name) or self._known(name):  # Postgres may analyse it again
+                    transaction.sends(described.plan, described.needs_proof_since(name in parsed))
+                else:
+                    transaction.sends(None)
             if request is None:
                 return False
             requests.append(request)
@@ -173,5 +175,5 @@ class KnownReads:
         parsed[name] = prepared = Prepared(bare(parse.text.decode(self._settings.codec, "replace")), parse.types)
         prepared.planned(plans[0], self._text.plans)
         if transaction := self._session.transaction:
-            transaction.sends(plans[0])
+            transaction.sends(plans[0], prepared.needs_proof_since(just_parsed=True))
         return Request(PARSE, None, partial(prepared.accepted, self._prepared, name))
