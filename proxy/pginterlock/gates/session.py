@@ -67,7 +67,7 @@ class GuardedSession:
     ) -> None:
         self.transaction: Transaction | None = None
         self.commits = 0  # of transactions that wrote
-        self.queries = queries = OwnQueries(backend, self.flush)
+        self.queries = queries = OwnQueries(backend, self.flush, lambda batch: self._outbox.add_own(batch))
         self.text = TextGate(services, principal, queries)
         self.outcome = Outcome(services, principal, self.text)
         self.mode = mode_of(services.settings)(agent, self.outcome)

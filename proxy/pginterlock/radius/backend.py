@@ -1,6 +1,6 @@
 """What can be asked of a backend, and the forms of its answers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -81,6 +81,9 @@ class PortalQueries(Queries, Protocol):
 
     async def ask_about_portal(self, sql: str, *, bind: str | None = None) -> list[Row]:
         """`ask`, with the portal's name as $1. First it is bound to the query `bind`, which takes its snapshot now."""
+
+    def ask_about_portal_later(self, sql: str, *, bind: str) -> Callable[[], list[Row] | None]:
+        """The same, in one packet with the next statement. Returns what gives its answer, or None if it never ran."""
 
     async def fetch_portal(self) -> list[Row]: ...
 

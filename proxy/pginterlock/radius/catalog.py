@@ -197,6 +197,7 @@ class _Found:
             unique_keys=() if below and record["kind"] != "p" else tuple(unique),
             referenced_by=tuple(dict.fromkeys(key for each in keyed for key in self._keys(each))),
             runs_code=oid in self.with_rules or any(each["triggers"] for each in (record, *below)),
+            has_rules=oid in self.with_rules,
             generated=generated,
         )
         if view := self.views.get(oid):

@@ -35,7 +35,7 @@ class Estimate:
 
 
 def bounded(facts: Facts, catalog: Catalog) -> list[RowCount] | None:
-    """Upper bounds from the text and the catalog, or None if some write needs a plan."""
+    """Upper bounds from the text and the catalog, or None if some write needs a plan. No plan shows triggers."""
     counts = []
     for write in facts.writes:
         relation = catalog.named.get(write.table)
@@ -45,7 +45,7 @@ def bounded(facts: Facts, catalog: Catalog) -> list[RowCount] | None:
             continue
         change = Change(relation, write.operation, write.set_columns)
         rows = write.values_rows
-        if rows is None and not relation.runs_code and any(key <= write.pinned_columns for key in relation.unique_keys):
+        if rows is None and not relation.has_rules and any(key <= write.pinned_columns for key in relation.unique_keys):
             rows = 1
         if rows is None or any(consequences(change, catalog)):
             return None

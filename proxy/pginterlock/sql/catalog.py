@@ -92,6 +92,7 @@ class Relation:
     unique_keys: tuple[frozenset[str], ...] = ()  # valid, immediate and total, and true of the children too
     referenced_by: tuple[ForeignKey, ...] = ()
     runs_code: bool = False  # it has user triggers or rules
+    has_rules: bool = False  # so Postgres may run other statements in place of a write to it
     definition: str | None = None  # the query of a view or materialized view
     reads: Mapping[Name, int] = field(default_factory=dict, hash=False)  # the definition's names, to their OIDs
     calls: tuple[Overload, ...] = field(default=(), hash=False)  # by the definition

@@ -24,6 +24,7 @@ _KEPT_PORTAL = RESERVED + b"catalog"  # stays open while the client's statements
 _ONCE = RESERVED + b"once"  # always parsed in the batch that uses it
 _SAVEPOINT = '"interlock:probe"'
 _CLOSE_PORTAL = Close(PORTAL, _PORTAL).encode()
+_CLOSE_KEPT_PORTAL = Close(PORTAL, _KEPT_PORTAL).encode()
 _EXECUTE = Execute(_PORTAL).encode() + _CLOSE_PORTAL
 _REFUSED = Describe(STATEMENT, RESERVED + b"refused").encode()
 _JIT_OFF = """
@@ -31,7 +32,6 @@ SELECT pg_catalog.set_config('interlock.jit', pg_catalog.current_setting('jit'),
     pg_catalog.set_config('jit', 'off', true)
 """
 _JIT_BACK = "SELECT pg_catalog.set_config('jit', pg_catalog.current_setting('interlock.jit'), true)"
-_STILL_PREPARED = "SELECT NOT from_sql FROM pg_catalog.pg_prepared_statement() WHERE name OPERATOR(pg_catalog.=) $1"
 _ACKNOWLEDGEMENTS = frozenset((kinds.PARSE_COMPLETE, kinds.BIND_COMPLETE, kinds.CLOSE_COMPLETE, kinds.READY))
 
 
@@ -105,10 +105,19 @@ class QueryBatch:
 
 
 class OwnQueries:
-    """`flush` sends what has been kept back for this backend. It is awaited before each question or probe."""
+    """`flush` sends what has been kept back for this backend, and `keep_back` adds to that.
 
-    def __init__(self, backend: Backend, flush: Callable[[], Awaitable[None]] | None = None) -> None:
+    The first is awaited before each question or probe.
+    """
+
+    def __init__(
+        self,
+        backend: Backend,
+        flush: Callable[[], Awaitable[None]] | None = None,
+        keep_back: Callable[[QueryBatch], None] | None = None,
+    ) -> None:
         self.flush = flush or backend.drain
+        self._keep_back = keep_back or self.send
         self.settings = backend.settings
         self.cancelled = False  # the client has sent a CancelRequest for the statement in hand
         self.polling = False  # the backend is running `poll`, which a cancel must not be sent to
@@ -290,29 +299,32 @@ class OwnQueries:
 
     async def ask_about_portal(self, sql: str, *, bind: str | None = None) -> list[Row]:
         await self.flush()
-        if bind and bind in self._names and bind not in self._prepared:
-            # It is slow to plan. Code can have dropped it, but what SQL prepares in its place would show as such.
-            name = self._names[bind]
-            if await self.ask(_STILL_PREPARED, name.decode()) == [("t",)]:
-                self._prepared[bind] = Bind(_PORTAL, name).encode() + _EXECUTE
+        return (await self.finish(self._about_portal(sql, bind)))[0]
+
+    def ask_about_portal_later(self, sql: str, *, bind: str) -> Callable[[], list[Row] | None]:
+        self._keep_back(batch := self._about_portal(sql, bind))
+        return lambda: batch.results[0] if batch.results else None
+
+    def _about_portal(self, sql: str, bind: str | None) -> QueryBatch:
         batch = self.batch()
+        batch.never_repeats()
         if bind:
-            with self._without_jit(batch):
-                statement = self._statement(batch, bind, keep=True)
-                batch.add(Close(PORTAL, _KEPT_PORTAL).encode() + Bind(_KEPT_PORTAL, statement).encode(), 1)
+            statement = self._statement(batch, bind, keep=True)
+            batch.add(_CLOSE_KEPT_PORTAL + Bind(_KEPT_PORTAL, statement).encode(), 1)
         self.add(batch, sql, (_KEPT_PORTAL.decode(),))
-        return (await self.finish(batch))[-1]
+        return batch
 
     async def fetch_portal(self) -> list[Row]:
         await self.flush()
         batch = self.batch()
-        batch.add(Execute(_KEPT_PORTAL).encode() + _CLOSE_PORTAL, 1)
-        return (await self.finish(batch))[0]
+        with self._without_jit(batch):
+            batch.add(Execute(_KEPT_PORTAL).encode() + _CLOSE_PORTAL, 1)
+        return (await self.finish(batch))[1]
 
     async def close_portal(self) -> None:
         await self.flush()
         batch = self.batch()
-        batch.add(Close(PORTAL, _KEPT_PORTAL).encode(), 1)
+        batch.add(_CLOSE_KEPT_PORTAL, 1)
         await self.finish(batch)
 
     async def probe(self, sql: str, bound: Bound = NO_VALUES, *, timeout: float) -> Answer:

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from pginterlock.radius.backend import PortalQueries, Queries
+from pginterlock.radius.backend import PortalQueries, Queries, Row
 from pginterlock.radius.document import ask_document, ask_once, read_document
 from pginterlock.radius.effects.catalogs import (
     ATTRIBUTE,
@@ -81,6 +81,7 @@ class SchemaWatch:
     judged: frozenset[str] | None = None
 
     _bound: str | None = None  # when the portal was
+    _binding: Callable[[], list[Row] | None] | None = None  # in place of that, until its answer has been read
     _depth = 0  # when the present stretch began
     _code_ran = _may_have_emptied = False
     _counters: Counters = {}  # noqa: RUF012 (it is replaced, never changed)
@@ -99,7 +100,7 @@ class SchemaWatch:
 
     @property
     def watching(self) -> bool:
-        return self._bound is not None
+        return self._bound is not None or self._binding is not None
 
     def made(self, relation: int) -> bool:
         """Whether a stretch that has ended made it."""
@@ -116,7 +117,11 @@ class SchemaWatch:
         apart: bool,
     ) -> None:
         """`apart`: the statement has a stretch to itself, which `end_stretch` must end."""
-        if apart or not self.watching or judged != self.judged:
+        if judged is None and not (apart or self.watching):
+            # Code seldom does any DDL, so it does not wait for the portal.
+            self._binding = queries.ask_about_portal_later(STATE, bind=before_sql(False))
+            self._depth, self.judged = depth, None
+        elif apart or not self.watching or judged != self.judged:
             await self.end_stretch(queries, timeout, depth, again=True, judged=judged)
         self._code_ran |= judged is None
         self._may_have_emptied |= may_empty
@@ -135,11 +140,11 @@ class SchemaWatch:
         again = self._code_ran if again is None else again
         before: list[CatalogRow] | None = None
         self._approved += tuple(expected.approved)
-        if self._bound is None:
+        if not self.watching:
             counters, bound = await _state(queries, bind=again, judged=judged)
         else:
             counters, bound = await _state(queries)
-            if counters != self._counters and bound == self._bound:
+            if counters != self._counters and bound and bound == self._own_portal():
                 fetched = await queries.fetch_portal()
                 before = read_document(fetched) if fetched else None
             if again:
@@ -154,7 +159,15 @@ class SchemaWatch:
             self._keep(found, Named(expected.approved))
             self.changed = True
         self._counters, self._bound, self._depth = counters, bound if again else None, depth
-        self.judged = judged
+        self.judged, self._binding = judged, None
+
+    def _own_portal(self) -> str | None:
+        """When the stretch's portal was bound. None if a catalog had changed before that, which it cannot show."""
+        if self._binding is None:
+            return self._bound
+        rows = self._binding()
+        counters, bound = _read_state(rows) if rows else (None, None)
+        return bound if counters == self._counters else None
 
     async def at_commit(self, queries: PortalQueries, timeout: float) -> None:
         """A table that was rewritten is emptied in place, which leaves no trace in the catalog. So look at its rows."""
@@ -188,7 +201,7 @@ class SchemaWatch:
             # What was undone stays in the counters. All that came before the savepoint was measured when it was bound.
             self._counters, bound = await _state(queries, bind=self._code_ran)
             self._bound, self._depth = bound if self._code_ran else None, depth
-            self.judged = None
+            self.judged = self._binding = None
 
     async def _measure(
         self, prober: Prober, counters: Counters, before: list[CatalogRow] | None, expected: Expected
@@ -287,7 +300,11 @@ async def _state(
 ) -> tuple[Counters, str | None]:
     """With `bind` it begins a stretch, for statements of which Text has `judged` this."""
     before = before_sql(_locks_what_it_changes(judged)) if bind else None
-    state = read_document(await queries.ask_about_portal(STATE, bind=before))
+    return _read_state(await queries.ask_about_portal(STATE, bind=before))
+
+
+def _read_state(rows: list[Row]) -> tuple[Counters, str | None]:
+    state = read_document(rows)
     return {oid: (i, u, d) for oid, i, u, d in state["counters"] if i or u or d}, state["bound"]
 
 
