@@ -59,10 +59,10 @@ def main() -> None:
                 f"{proxy.memory() / 1e6:.0f}",
             ]
             print(f"| {' | '.join(map(str, cells))} |", flush=True)
-            chart.append(f"{load.name:>25} ×{load.clients:<3}{share.median:5.2f} {share.bar()}")
+            chart.append(f"{load.name:>31} ×{load.clients:<3}{share.median:5.2f} {share.bar()}")
             if options.against in runs:
                 rate, cost = (Ratio.of(runs, proxy.name, options.against, attrgetter(of)) for of in ("rate", "cpu_us"))
-                chart[-1] = f"{chart[-1]:<85}against {options.against}: throughput {rate}, CPU {cost}"
+                chart[-1] = f"{chart[-1]:<91}against {options.against}: throughput {rate}, CPU {cost}"
         print("\nShare of PgBouncer's throughput; | is PgBouncer, ▒ the spread.", *chart, "", sep="\n")
 
         if options.only in (None, "costs"):

@@ -61,6 +61,13 @@ def with_trigger(rig: Rig) -> str:
     return script(rig, "touched", f"{UPDATE.replace('pgbench_accounts', 'touched')};")
 
 
+def in_a_function(rig: Rig) -> str:
+    rig.db.run(f"""
+        CREATE OR REPLACE FUNCTION set_balance(account int, balance int) RETURNS void LANGUAGE plpgsql
+            AS 'BEGIN {UPDATE.replace(":aid", "account").replace(":tid", "balance")}; END'""")
+    return script(rig, "function", "SELECT set_balance(:aid, :tid);")
+
+
 def orm_mix(rig: Rig) -> list[str]:
     """Forty read shapes and two small write transactions. Values are inline, so hardly any text comes twice."""
     columns = ['"a"."aid"', '"a"."aid", "a"."abalance"', '"a"."bid", "a"."filler"', "count(*)"]
@@ -107,6 +114,7 @@ def loads(rig: Rig) -> list[Load]:
     built_in = {"reads, simple": ["-S"], "reads, prepared": ["-S", "-Mprepared"], "TPC-B": []}
     large = script(rig, "large", "SELECT * FROM pgbench_accounts LIMIT 100000;")
     alone, whole = script(rig, "alone", f"{UPDATE};"), script(rig, "whole", f"BEGIN\\; {UPDATE}\\; COMMIT;")
+    ranged = script(rig, "ranged", f"{UPDATE.replace('= :aid', 'BETWEEN :aid AND :aid + 4')};")
     drivers = {"psycopg": with_psycopg, "asyncpg": with_asyncpg}
     return [
         *(Load(name, n, pgbench(rig, n, *flags)) for name, flags in built_in.items() for n in (1, 8, 64)),
@@ -115,6 +123,8 @@ def loads(rig: Rig) -> list[Load]:
         Load("UPDATE, prepared", 8, pgbench(rig, 8, alone, "-Mprepared")),
         Load("UPDATE, one call", 8, pgbench(rig, 8, whole)),
         Load("UPDATE, prepared, trigger", 8, pgbench(rig, 8, with_trigger(rig), "-Mprepared")),
+        Load("UPDATE, prepared, estimated", 8, pgbench(rig, 8, ranged, "-Mprepared")),
+        Load("UPDATE, prepared, in a function", 8, pgbench(rig, 8, in_a_function(rig), "-Mprepared")),
         *(
             Load(f"executemany, {name}", n, executemany(rig, n, client), distant=True)
             for name, client in drivers.items()

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.agent import counts
+from tests.support.agent import counts, effects, rules
 from tests.support.conversation import errors
 from tests.support.database import eventually
 from tests.support.lockstep import STYLES, Lockstep
@@ -61,11 +61,45 @@ def test_a_trigger_that_fires_only_sometimes_is_held(wrapping, db, style, body, 
     assert db.value("SELECT amount FROM items WHERE id = 7") > 0
 
 
-def test_a_trigger_that_truncates_is_held(wrapping, db, style):
-    only_on_seven(db, "TRUNCATE parts")
+@pytest.mark.parametrize("deferred", [False, True])
+@pytest.mark.parametrize(
+    ("body", "effect"),
+    [
+        ("TRUNCATE parts", "truncate public.parts"),
+        ("DROP TABLE parts", "drop public.parts"),
+        ("ALTER TABLE parts DROP used", "drop public.parts.used"),
+    ],
+)
+def test_a_ticket_names_what_a_trigger_did_to_the_schema(wrapping, db, style, body, effect, deferred):
+    only_on_seven(db, body, deferred)
     with warmed(wrapping, db, style) as client:
         assert errors(client.run(ADD, 7)) == ["55000"]
-    assert (db.value(TOTAL), db.value("SELECT count(*) FROM parts")) == (3, 200)
+    assert (db.value(TOTAL), db.value("SELECT count(used) FROM parts")) == (3, 200)
+    ticket = wrapping.approve(db)
+    assert (set(effects(ticket)), "unknown-rows" in rules(ticket)) == ({effect}, False)
+
+
+@pytest.mark.parametrize("failing", ["INSERT INTO items VALUES (1, 0)", "UPDATE items SET amount = 1 / 0 WHERE id = 1"])
+def test_a_trigger_is_still_watched_after_a_write_that_was_taken_back(wrapping, db, style, failing):
+    only_on_seven(db, "DROP TABLE parts")
+    with warmed(wrapping, db, style) as client:
+        calls = ["BEGIN", "SAVEPOINT a", failing, "ROLLBACK TO a", ADD.format(7), "COMMIT"]
+        assert [bool(errors(client.run(sql))) for sql in calls] == [False, False, True, False, False, True]
+    assert set(effects(wrapping.approve(db))) == {"drop public.parts"}
+
+
+def test_a_trigger_does_not_cover_up_what_a_default_did_before_it(wrapping, db, style):
+    only_on_seven(db, "ALTER TABLE parts SET (fillfactor = 90)")
+    db.run("""
+        ALTER TABLE parts ENABLE ROW LEVEL SECURITY;
+        CREATE FUNCTION open_up() RETURNS int LANGUAGE plpgsql
+            AS 'BEGIN ALTER TABLE parts DISABLE ROW LEVEL SECURITY; RETURN 1; END';
+        CREATE TABLE quiet (n int DEFAULT open_up())""")
+    with warmed(wrapping, db, style) as client:
+        assert not errors(client.query(f"BEGIN; INSERT INTO quiet DEFAULT VALUES; {ADD.format(7)}"))
+        assert errors(client.run("COMMIT")) == ["55000"]
+    assert "unknown-rows" in rules(wrapping.approve(db))
+    assert db.value("SELECT relrowsecurity FROM pg_class WHERE relname = 'parts'")
 
 
 @pytest.mark.parametrize("deferred", [False, True])

@@ -39,12 +39,24 @@ def once_warm(requests, work, times=3):
     return requests.count - before
 
 
+def trips(counted, db, style, calls):
+    (proxy, requests), ids = counted, itertools.count(1)
+    with Lockstep(proxy.port, db, style) as client:
+
+        def work():
+            for sql in calls:
+                assert not errors(client.run(sql, *[next(ids)] * ("{" in sql)))
+
+        return once_warm(requests, work)
+
+
 @pytest.mark.parametrize("style", STYLES)
 @pytest.mark.parametrize(
     ("calls", "most", "added"),
     [
         (["SELECT amount FROM items WHERE id = {}"], 1, 0),
         ([ADD], 1, 1),
+        (["UPDATE items SET amount = amount + 1 WHERE id IN ({}, 199, 200)"], 1, 3),
         (["BEGIN", ADD, "COMMIT"], 3, 1),
         (["START TRANSACTION", ADD, "COMMIT"], 3, 1),
         (["BEGIN", "SAVEPOINT a", ADD, "RELEASE a", "COMMIT"], 5, 1),
@@ -53,19 +65,41 @@ def once_warm(requests, work, times=3):
         (["BEGIN", "UPDATE items SET amount = amount + 1 WHERE id + 0 = {}", "COMMIT"], 5, 1),
         (["UPDATE items SET amount = amount + 1 WHERE id = {} OR id < (SELECT min(id) FROM many)"], 3, 1),
     ],
-    ids=["read", "autocommit", "begin", "start", "released", "savepoint", "estimated", "begin-estimated", "counted"],
+    ids=[
+        "read",
+        "autocommit",
+        "listed",
+        "begin",
+        "start",
+        "released",
+        "savepoint",
+        "estimated",
+        "begin-estimated",
+        "counted",
+    ],
 )
 def test_small_work(counted, db, style, calls, most, added):
-    (proxy, requests), ids = counted, itertools.count(1)
     db.run(SCHEMA)
-    with Lockstep(proxy.port, db, style) as client:
-
-        def work():
-            for sql in calls:
-                assert not errors(client.run(sql, *[next(ids)] * ("{" in sql)))
-
-        assert once_warm(requests, work) <= most
+    assert trips(counted, db, style, calls) <= most
     assert db.value("SELECT sum(amount) FROM items") == 3 * added
+
+
+@pytest.mark.parametrize("style", STYLES)
+@pytest.mark.parametrize(
+    ("body", "calls", "most"),
+    [
+        ("NULL", [ADD], 1),
+        ("NULL", ["BEGIN", ADD, "COMMIT"], 3),
+        ("INSERT INTO loaded VALUES (NEW.id)", [ADD], 2),
+    ],
+    ids=["autocommit", "begin", "auditing"],
+)
+def test_a_table_with_a_trigger(counted, db, style, body, calls, most):
+    db.run(f"""{SCHEMA};
+        CREATE FUNCTION react() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN {body}; RETURN NEW; END';
+        CREATE TRIGGER react BEFORE UPDATE ON items FOR EACH ROW EXECUTE FUNCTION react()""")
+    assert trips(counted, db, style, calls) <= most
+    assert db.value("SELECT sum(amount) FROM items") == 3
 
 
 def test_a_whole_transaction_in_one_call(counted, db):

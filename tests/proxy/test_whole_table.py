@@ -45,6 +45,15 @@ def test_nearly_every_row_is_held_however_it_is_reached(agent, shop, proxy, stat
     assert shop.value(LEFT) == 60
 
 
+def test_a_list_of_nearly_every_key_is_held_before_it_runs(agent, shop):
+    def listing(last):
+        return f"BEGIN; DELETE FROM staff WHERE id IN ({', '.join(map(str, range(1, last + 1)))})"
+
+    assert "rule whole-table" in held(agent, listing(50))
+    agent.execute(f"ROLLBACK; {listing(9)}; COMMIT")
+    assert shop.value(LEFT) == 51
+
+
 def test_less_than_that_passes(agent, shop):
     shop.run("CREATE TABLE nine AS SELECT generate_series(1, 9) n; CREATE TABLE queue (n int)")
     shop.run("CREATE TABLE schema_migrations AS SELECT generate_series(1, 20) version")

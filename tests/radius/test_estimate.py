@@ -109,13 +109,33 @@ async def test_a_function_that_writes_while_planning_changes_nothing_and_is_no_e
     assert shop.db.value(f"SELECT count(*) FROM {shop.schema}.notes") == 200
 
 
+async def test_a_rule_takes_away_a_keys_bound_and_a_trigger_does_not(shop):
+    await shop.run("""
+        CREATE TABLE ruled (id int PRIMARY KEY); CREATE TABLE fired (id int PRIMARY KEY);
+        CREATE RULE wide AS ON DELETE TO ruled DO ALSO DELETE FROM notes;
+        CREATE TRIGGER same BEFORE UPDATE ON fired FOR EACH ROW EXECUTE FUNCTION suppress_redundant_updates_trigger()
+    """)
+    ruled, fired = [await shop.read(f"DELETE FROM {table} WHERE id = 1") for table in ("ruled", "fired")]
+    assert bounded(ruled[0].facts, ruled[1]) is None
+    assert shop.rows(bounded(fired[0].facts, fired[1])) == {"fired delete": 1}
+
+
 async def test_only_values_and_unique_keys_without_cascades_need_no_plan(shop):
     expected = {
         "INSERT INTO notes VALUES (1, 1), (2, 2)": {"notes insert": 2},
         "INSERT INTO notes VALUES (1) ON CONFLICT (id) DO UPDATE SET about = 1": {"notes insert": 1, "notes update": 1},
         "DELETE FROM notes WHERE id = $1": {"notes delete": 1},
         "UPDATE customers SET name = 'x' WHERE id = 1": {"customers update": 1},
+        "DELETE FROM notes WHERE id IN (1, $1, '3'::int)": {"notes delete": 3},
+        "DELETE FROM notes WHERE id IN (1, 2) AND id = 1": {"notes delete": 1},
         "DELETE FROM scratch": {},
+        "DELETE FROM notes WHERE id NOT IN (1, 2)": None,
+        "DELETE FROM notes WHERE id IN (1, id)": None,
+        "DELETE FROM notes WHERE id IN (1, about)": None,
+        "DELETE FROM notes WHERE id::bool IN (true, false)": None,
+        "DELETE FROM notes WHERE about IN (1, 2)": None,
+        "DELETE FROM notes WHERE id = ANY ($1)": None,
+        "DELETE FROM customers WHERE id IN (1, 2)": None,
         "UPDATE customers SET id = 2 WHERE id = 1": None,
         "DELETE FROM customers WHERE id = 1": None,
         "DELETE FROM notes WHERE about = 1": None,

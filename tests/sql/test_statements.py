@@ -148,7 +148,7 @@ def test_equality_columns_are_the_targets_own():
     ).writes
     assert (write.table, write.only, write.set_columns) == (Name("s", "t"), True, {"a", "b"})
     assert write.equality_columns == {"id", "kind", "c", "d", "e", "f"}
-    assert write.pinned_columns == {"id", "kind"}
+    assert write.pinned_columns == {("id", 1), ("kind", 1), ("c", 2)}
 
 
 @pytest.mark.parametrize(

@@ -199,6 +199,9 @@ class TextGate:
         most = [RowChange(bound.table, bound.operation, bound.rows) for bound in bounds or ()]
         most = most[:1] if is_upsert(facts) else most
         small = bounds is not None and not judge_changes(policy, *about, most).matches
+        # A list of keys may be most of a small table.
+        listed = (change for change in most if change.operation != "insert" and (change.rows or 0) > 1)
+        small = small and not any(policy.wants_size(*about[:2], change) for change in listed)
         may_be_large = bool(facts.writes) and not small and any(map(policy.uses, ("rows", *SIZES)))
 
         special = bool(changes_session or wants_cost or subject.masks or error) or facts.shows in _OWN_ANSWERS

@@ -45,8 +45,10 @@ def bounded(facts: Facts, catalog: Catalog) -> list[RowCount] | None:
             continue
         change = Change(relation, write.operation, write.set_columns)
         rows = write.values_rows
-        if rows is None and not relation.has_rules and any(key <= write.pinned_columns for key in relation.unique_keys):
-            rows = 1
+        if rows is None and not relation.has_rules:
+            values = dict(write.pinned_columns)
+            keys = (key for key in relation.unique_keys if key <= values.keys())
+            rows = min((min(math.prod(values[column] for column in key), _MOST_ROWS) for key in keys), default=None)
         if rows is None or any(consequences(change, catalog)):
             return None
         counts.append(RowCount(change.table, write.operation, rows, "estimated"))

@@ -37,8 +37,9 @@ class Write:
     always_true: bool = False
     # The target's columns that the WHERE's top-level ANDs compare with =, IN or = ANY.
     equality_columns: frozenset[str] = frozenset()
-    # Those of them that equal one constant or parameter: on a unique key, at most one row matches.
-    pinned_columns: frozenset[str] = frozenset()
+    # Those of them that equal a constant or a parameter, or one in a list, each with its number of values.
+    # On a unique key, that bounds the rows that match.
+    pinned_columns: frozenset[tuple[str, int]] = frozenset()
     set_columns: frozenset[str] = frozenset()
     values_rows: int | None = None  # rows of a plain INSERT ... VALUES with no subquery or set-returning call
     touch_only: bool = False  # an UPDATE that sets nothing but timestamps to now

@@ -36,7 +36,7 @@ def writes_of(kind: str, node: Node, folder: Folder) -> list[Write]:
         has_where=where is not None,
         always_true=where is not None and always_true(where, folder),
         equality_columns=compared,
-        pinned_columns=frozenset(pinned),
+        pinned_columns=frozenset((column, len(values)) for column, values in pinned.items()),
         set_columns=_assigned(assignments),
         touch_only=bool(assignments) and all(_is_now(item["ResTarget"]["val"]) for item in assignments),
         only="inh" not in relation,
@@ -46,9 +46,9 @@ def writes_of(kind: str, node: Node, folder: Folder) -> list[Write]:
 
 def setting_updated(node: Node) -> Setting:
     """What an UPDATE of pg_settings sets."""
-    name = _equalities(node.get("whereClause"), visible_name(node["relation"]))[1].get("name")
+    names = _equalities(node.get("whereClause"), visible_name(node["relation"]))[1].get("name", [])
     values = {item["ResTarget"]["name"]: item["ResTarget"]["val"] for item in node["targetList"]}
-    known = constant(name) if name else None
+    known = constant(names[0]) if len(names) == 1 else None
     return Setting(known and known.lower(), constant(values.get("setting", {})), "set_config")
 
 
@@ -100,9 +100,9 @@ def _merge(node: Node, folder: Folder) -> list[Write]:
     return writes
 
 
-def _equalities(where: Node | None, target: str) -> tuple[frozenset[str], dict[str, Node]]:
+def _equalities(where: Node | None, target: str) -> tuple[frozenset[str], dict[str, list[Node]]]:
     compared: set[str] = set()
-    pinned: dict[str, Node] = {}
+    pinned: dict[str, list[Node]] = {}
     stack = [where] if where else []
     while stack:
         kind, fields = unwrap(stack.pop())
@@ -116,7 +116,10 @@ def _equalities(where: Node | None, target: str) -> tuple[frozenset[str], dict[s
             if fields["kind"] == "AEXPR_IN" and len(right["List"]["items"]) == 1:
                 right = right["List"]["items"][0]
             elif fields["kind"] in ("AEXPR_IN", "AEXPR_OP_ANY"):
-                compared.update(_columns(left, target))
+                compared.update(columns := _columns(left, target))
+                values = right.get("List", {}).get("items", [])
+                if columns and "ColumnRef" in left and values and all(map(_is_given, values)):
+                    pinned.setdefault(columns[0], values)
                 continue
             elif fields["kind"] != "AEXPR_OP":
                 continue
@@ -125,9 +128,13 @@ def _equalities(where: Node | None, target: str) -> tuple[frozenset[str], dict[s
                 continue
             compared.update(on_left, on_right)
             for side, columns, other in ((left, on_left, right), (right, on_right, left)):
-                if columns and "ColumnRef" in side and unwrap(uncast(other))[0] in ("A_Const", "ParamRef"):
-                    pinned[columns[0]] = other
+                if columns and "ColumnRef" in side and _is_given(other):
+                    pinned[columns[0]] = [other]
     return frozenset(compared), pinned
+
+
+def _is_given(value: Node) -> bool:
+    return unwrap(uncast(value))[0] in ("A_Const", "ParamRef")
 
 
 def _columns(node: Node, target: str) -> list[str]:
