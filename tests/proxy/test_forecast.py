@@ -2,6 +2,7 @@
 
 import pytest
 
+from pginterlock.wire.frontend import Parse, Query, Sync
 from tests.support.agent import counts, effects, rules
 from tests.support.conversation import errors
 from tests.support.database import eventually
@@ -79,6 +80,14 @@ def test_a_ticket_names_what_a_trigger_did_to_the_schema(wrapping, db, style, bo
     assert (set(effects(ticket)), "unknown-rows" in rules(ticket)) == ({effect}, False)
 
 
+def test_a_trigger_is_watched_where_ts_stat_is_revoked(wrapping, db, style):
+    only_on_seven(db, "DROP TABLE parts")
+    db.admin("REVOKE EXECUTE ON FUNCTION ts_stat(text) FROM PUBLIC")
+    with warmed(wrapping, db, style) as client:
+        assert errors(client.run(ADD, 7)) == ["55000"]
+    assert (set(effects(wrapping.approve(db))), db.value(TOTAL)) == ({"drop public.parts"}, 3)
+
+
 @pytest.mark.parametrize("failing", ["INSERT INTO items VALUES (1, 0)", "UPDATE items SET amount = 1 / 0 WHERE id = 1"])
 def test_a_trigger_is_still_watched_after_a_write_that_was_taken_back(wrapping, db, style, failing):
     only_on_seven(db, "DROP TABLE parts")
@@ -88,18 +97,44 @@ def test_a_trigger_is_still_watched_after_a_write_that_was_taken_back(wrapping, 
     assert set(effects(wrapping.approve(db))) == {"drop public.parts"}
 
 
-def test_a_trigger_does_not_cover_up_what_a_default_did_before_it(wrapping, db, style):
-    only_on_seven(db, "ALTER TABLE parts SET (fillfactor = 90)")
-    db.run("""
+def unwatched(db, ddl):
+    """An insert into `quiet`, or reading a value of `checked`, runs it with no portal bound."""
+    db.run(f"""
         ALTER TABLE parts ENABLE ROW LEVEL SECURITY;
-        CREATE FUNCTION open_up() RETURNS int LANGUAGE plpgsql
-            AS 'BEGIN ALTER TABLE parts DISABLE ROW LEVEL SECURITY; RETURN 1; END';
-        CREATE TABLE quiet (n int DEFAULT open_up())""")
+        CREATE FUNCTION act() RETURNS int LANGUAGE plpgsql AS 'BEGIN {ddl}; RETURN 1; END';
+        CREATE TABLE quiet (n int DEFAULT act()); CREATE DOMAIN checked AS int CHECK (act() = 1)""")
+    return "INSERT INTO quiet DEFAULT VALUES"
+
+
+@pytest.mark.parametrize("at_parse", [False, True])
+@pytest.mark.parametrize(
+    "then",
+    [
+        [ADD.format(7)],
+        ["SAVEPOINT a", ADD.format(8), "ROLLBACK TO a"],
+        [ADD.format(8), "SAVEPOINT a", "ROLLBACK TO a"],
+        ["SAVEPOINT a", "DO 'BEGIN NULL; END'", "ROLLBACK TO a"],
+    ],
+    ids=["the-same-row", "taken-back", "savepoint-after", "block-taken-back"],
+)
+def test_later_code_does_not_cover_up_what_unwatched_code_did(wrapping, db, style, then, at_parse):
+    only_on_seven(db, "ALTER TABLE parts SET (fillfactor = 90)")
+    insert = unwatched(db, "ALTER TABLE parts DISABLE ROW LEVEL SECURITY")
     with warmed(wrapping, db, style) as client:
-        assert not errors(client.query(f"BEGIN; INSERT INTO quiet DEFAULT VALUES; {ADD.format(7)}"))
-        assert errors(client.run("COMMIT")) == ["55000"]
+        assert not errors(client.run("BEGIN"))
+        client.send(*([Parse(b"", b"SELECT '{1}'::checked[]"), Sync()] if at_parse else [Query(insert.encode())]))
+        assert not errors(client.until())
+        assert [errors(client.run(sql)) for sql in (*then, "COMMIT")] == [[]] * len(then) + [["55000"]]
     assert "unknown-rows" in rules(wrapping.approve(db))
     assert db.value("SELECT relrowsecurity FROM pg_class WHERE relname = 'parts'")
+
+
+def test_what_unwatched_code_added_does_not_blur_what_a_trigger_drops(wrapping, db, style):
+    only_on_seven(db, "DROP TABLE parts")
+    insert = unwatched(db, "CREATE TABLE more (n int)")
+    with warmed(wrapping, db, style) as client:
+        assert [errors(client.run(sql)) for sql in ("BEGIN", insert, ADD.format(7), "COMMIT")][-1] == ["55000"]
+    assert set(effects(wrapping.approve(db))) == {"drop public.parts"}
 
 
 @pytest.mark.parametrize("deferred", [False, True])

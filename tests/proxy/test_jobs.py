@@ -272,3 +272,14 @@ def test_a_rename_and_a_backfill_take_one_ticket(agent, shop, proxy):
     proxy.approve(shop)
     agent.execute(job)
     assert shop.value("SELECT count(*) FROM clients WHERE org = 'x'") == 50
+
+
+def test_a_ticket_counts_a_list_of_keys_and_warns_of_triggers(agent, shop, proxy):
+    shop.run("""CREATE TRIGGER same BEFORE UPDATE ON customers
+        FOR EACH ROW EXECUTE FUNCTION suppress_redundant_updates_trigger()""")
+    steps = ["DELETE FROM orders WHERE id IN (1, 2, 9000, 9001)", "UPDATE customers SET name = 'x' WHERE id = 1", DROP]
+    held(agent, transaction(*steps))
+    found = {each["table"]: each for each in proxy.approve(shop)["evidence"]["counts"] if each["operation"] != "drop"}
+    assert (found["public.orders"]["rows"], found["public.orders"]["basis"]) == (2, "counted")
+    assert "triggers" in found["public.customers"]["note"]
+    refused(agent, transaction("UPDATE orders SET typo = 1 WHERE id IN (1, 2)", DROP), sqlstate="42703")

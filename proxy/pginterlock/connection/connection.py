@@ -135,7 +135,7 @@ class Connection(Caller):
 
     async def _greet(self) -> tuple[GuardedSession, KnownReads]:
         login, services, backend, agent = self._login, self._services, self._backend, self._login.agent
-        cluster, role_is_read_only = await self._identify()
+        cluster, role_is_read_only, self._settings.defers_portals = await self._identify()
         pinned = services.settings.system_identifier
         if pinned and pinned != cluster:
             log.error("the upstream's system_identifier is %s, not the pinned %s", cluster, pinned)

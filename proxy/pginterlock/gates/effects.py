@@ -103,8 +103,9 @@ class EffectWatch:
         expected = await self._expected(call, decision)
         apart = bool(expected.effects) or plan.judged not in (None, ONLY_ADDS) or plan.facts.kind == "do"
         apart = apart and (expected.retyped is not None or bool(expected.effects) or plan.judged is not None)
+        first = transaction.statements == 1 and not transaction.transcript.reads
         await schema.before_statement(
-            self._queries, self._timeout, depth, plan.judged, apart=apart, may_empty=expected.may_empty
+            self._queries, self._timeout, depth, plan.judged, apart=apart, first=first, may_empty=expected.may_empty
         )
         return expected if apart else None
 

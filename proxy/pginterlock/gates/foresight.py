@@ -108,7 +108,7 @@ class Foresight:
             return found._replace(decision=decision, note=_WAITS if unseen else note)
         if facts.effect is not Effect.WRITE:
             return found
-        if (bounds := bounded(facts, plan.catalog)) is not None and not decision.counts:
+        if (bounds := _close_bounds(plan)) is not None and not decision.counts:
             counts = [replace(count, note=AT_MOST.format("by its key or its VALUES")) for count in bounds]
             return found._replace(decision=decision._replace(counts=counts))
         # Counting parses again, in this process, where nothing limits the parser's memory.
@@ -166,3 +166,14 @@ def _sure_to_stop(found: Foreseen, earlier: Earlier) -> Exception | None:
     if decision.verdict.action is Action.DENY:
         return denied(decision.verdict.matches, decision.effects)
     return None if earlier.any_ddl or earlier.any_setting or not found.sure else decision.error
+
+
+def _close_bounds(plan: Plan) -> list[RowCount] | None:
+    """Those that a count would not improve on. A list may have absent keys, and a count warns of triggers."""
+    bounds = bounded(plan.facts, plan.catalog)
+    if bounds is None or all(write.values_rows for write in plan.facts.writes):
+        return bounds
+    for write in plan.facts.writes:
+        if plan.catalog.named[write.table].runs_code or any(values > 1 for _, values in write.pinned_columns):
+            return None
+    return bounds

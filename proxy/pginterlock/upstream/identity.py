@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from pginterlock.radius.backend import BackendError
 from pginterlock.upstream.own_queries import OwnQueries
+from pginterlock.upstream.when_fetched import PERMITTED
 
 _SYSTEM_IDENTIFIER = "SELECT system_identifier FROM pg_catalog.pg_control_system()"
 # The proxy's start-up parameter overrides ALTER ROLE ... SET, which must still be honoured.
@@ -21,6 +22,7 @@ ORDER BY setrole DESC, setdatabase DESC LIMIT 1
 class Identity(NamedTuple):
     cluster: str  # its system_identifier, or "unknown" where the server does not let the role read that
     read_only: bool  # the role or the database is set to be
+    defers_portals: bool  # `when_fetched` may be used
 
 
 async def identify(queries: OwnQueries) -> Identity:
@@ -30,4 +32,4 @@ async def identify(queries: OwnQueries) -> Identity:
         if error.sqlstate not in ("42501", "42883", "0A000"):
             raise
         cluster = "unknown"
-    return Identity(cluster, await queries.ask(_READ_ONLY_ROLE) == [("t",)])
+    return Identity(cluster, *(rows == [("t",)] for rows in await queries.ask_all(_READ_ONLY_ROLE, PERMITTED)))

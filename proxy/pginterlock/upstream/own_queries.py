@@ -5,12 +5,13 @@ They use names of their own, because a simple Query or an unnamed Parse would de
 
 import hashlib
 from collections.abc import Awaitable, Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from pginterlock.bounded import Bounded
 from pginterlock.radius.backend import NO_VALUES, Answer, BackendError, Bound, ProbeError, Row
 from pginterlock.upstream.backend import FLUSH_MESSAGE, SYNC_MESSAGE, Backend, Output, Request
 from pginterlock.upstream.payload import Payload, Result
+from pginterlock.upstream.when_fetched import when_fetched
 from pginterlock.wire import backend, kinds
 from pginterlock.wire.frontend import PORTAL, STATEMENT, Bind, Close, Describe, Execute, Parse
 
@@ -299,18 +300,20 @@ class OwnQueries:
 
     async def ask_about_portal(self, sql: str, *, bind: str | None = None) -> list[Row]:
         await self.flush()
-        return (await self.finish(self._about_portal(sql, bind)))[0]
+        return (await self.finish(self._about_portal(sql, bind)))[-1]
 
     def ask_about_portal_later(self, sql: str, *, bind: str) -> Callable[[], list[Row] | None]:
         self._keep_back(batch := self._about_portal(sql, bind))
-        return lambda: batch.results[0] if batch.results else None
+        return lambda: batch.results[-1] if batch.results and not batch.failed else None
 
     def _about_portal(self, sql: str, bind: str | None) -> QueryBatch:
         batch = self.batch()
         batch.never_repeats()
         if bind:
-            statement = self._statement(batch, bind, keep=True)
-            batch.add(_CLOSE_KEPT_PORTAL + Bind(_KEPT_PORTAL, statement).encode(), 1)
+            defers = self.settings.defers_portals
+            with nullcontext() if defers else self._without_jit(batch):
+                statement = self._statement(batch, when_fetched(bind) if defers else bind, keep=True)
+                batch.add(_CLOSE_KEPT_PORTAL + Bind(_KEPT_PORTAL, statement).encode(), 1)
         self.add(batch, sql, (_KEPT_PORTAL.decode(),))
         return batch
 

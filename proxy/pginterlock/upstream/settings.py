@@ -35,6 +35,7 @@ class SessionSettings:
         self.counting = True  # track_counts
         self.server_version = version.major(parameters)
         self.pooled = False  # the next transaction may be on another backend, so no own query is kept prepared
+        self.defers_portals = False  # see `Identity`
         self.stale = False  # a setting may have changed: call `restore` before the next statement
         self.custom: set[str] = set()  # settings with a dot in their name that the client has set
         self._parameters = dict(parameters)

@@ -17,7 +17,7 @@ from pginterlock.radius.effects.catalogs import (
     mine,
     oid_array,
 )
-from pginterlock.radius.quoting import literal, qualify
+from pginterlock.radius.quoting import qualify
 
 _VERSION = "@concat(t.tableoid, t.ctid, t.xmin)"
 _ENDED_LATELY = "(t.xmax <> '0'::@xid AND @age(t.xmax) <= 0)"
@@ -69,18 +69,7 @@ def before_sql(only_locked: bool) -> str:
         for catalog in KINDS
         if catalog != DEPEND
     }
-    return _when_fetched(document_sql(f"@to_json({_with_dependencies(conditions)})"))
-
-
-def _when_fetched(sql: str) -> str:
-    """The same one value, from a query that costs nothing to bind. Most portals are never fetched.
-
-    Postgres would open every catalog at Bind. `ts_stat` is given the query as text, and runs it in its caller's
-    snapshot. It can return only words, so the value comes back in a setting. Unlike `query_to_xml`, every build has it.
-    """
-    inner = qualify("SELECT NULL::@tsvector WHERE @set_config('interlock.before', ({}), true) IS NULL").format(sql)
-    outer = "SELECT CASE WHEN NOT EXISTS (SELECT FROM @ts_stat({})) THEN @current_setting('interlock.before') END"
-    return qualify(outer).format(literal(inner))
+    return document_sql(f"@to_json({_with_dependencies(conditions)})")
 
 
 # The counters; and when portal $1 was bound, since one of the agent's could take its name.

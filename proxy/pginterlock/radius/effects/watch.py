@@ -115,12 +115,14 @@ class SchemaWatch:
         *,
         may_empty: bool,
         apart: bool,
+        first: bool,
     ) -> None:
-        """`apart`: the statement has a stretch to itself, which `end_stretch` must end."""
-        if judged is None and not (apart or self.watching):
-            # Code seldom does any DDL, so it does not wait for the portal.
+        """`apart`: the statement has a stretch to itself, which `end_stretch` must end.
+
+        `first`: it is the transaction's first, so there is nothing to measure before it, and no savepoint to return to.
+        """
+        if first and judged is None and not apart:
             self._binding = queries.ask_about_portal_later(STATE, bind=before_sql(False))
-            self._depth, self.judged = depth, None
         elif apart or not self.watching or judged != self.judged:
             await self.end_stretch(queries, timeout, depth, again=True, judged=judged)
         self._code_ran |= judged is None
@@ -162,7 +164,7 @@ class SchemaWatch:
         self.judged, self._binding = judged, None
 
     def _own_portal(self) -> str | None:
-        """When the stretch's portal was bound. None if a catalog had changed before that, which it cannot show."""
+        """When the stretch's portal was bound. None if code ran before that, at some Parse or Bind, and did DDL."""
         if self._binding is None:
             return self._bound
         rows = self._binding()
@@ -201,7 +203,7 @@ class SchemaWatch:
             # What was undone stays in the counters. All that came before the savepoint was measured when it was bound.
             self._counters, bound = await _state(queries, bind=self._code_ran)
             self._bound, self._depth = bound if self._code_ran else None, depth
-            self.judged = self._binding = None
+            self.judged = None
 
     async def _measure(
         self, prober: Prober, counters: Counters, before: list[CatalogRow] | None, expected: Expected
