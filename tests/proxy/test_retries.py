@@ -47,3 +47,21 @@ def test_a_retry(wrapping, db, before, retry, stopped):
     with wrapping.connect(db) as agent:
         assert verdict(agent, retry) == ({"widened-retry"} if stopped else set())
     assert (db.run("TABLE accounts") == rows) == stopped
+
+
+@pytest.mark.parametrize("write", [SET, "DELETE FROM accounts WHERE"])
+def test_a_list_of_keys_that_widens_a_write_in_the_same_call(wrapping, db, write):
+    db.run(SCHEMA)
+    listed = f"{write} id IN (1, 2, 3, 4, 5)"
+    with wrapping.connect(db) as agent:
+        assert verdict(agent, f"BEGIN; {listed} AND org = 99; {listed}; COMMIT") == {"widened-retry"}
+    assert db.value("SELECT count(*) FROM accounts WHERE status = 'moved'") == 30
+
+
+@pytest.mark.parametrize(("missed", "stopped"), [(15, {"widened-retry"}), (None, set())])
+def test_a_miss_in_the_middle_of_an_executemany(wrapping, db, missed, stopped):
+    db.run(SCHEMA)
+    with wrapping.connect(db) as agent:
+        rows = [(number, 99 if number == missed else number % 9) for number in range(1, 31)]
+        agent.cursor().executemany(f"{SET} id = %s AND org = %s", rows)
+        assert verdict(agent, f"{SET} org = 1") == stopped

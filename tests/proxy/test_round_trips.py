@@ -111,6 +111,15 @@ def test_a_whole_transaction_in_one_call(counted, db):
     assert db.run("SELECT sum(amount), (SELECT count(*) FROM loaded) FROM items") == [(6, 3)]
 
 
+def test_a_rule_about_size_costs_other_writes_nothing(cluster, own_proxy, db):
+    requests, when = Requests(), '"delete" in stmt.operations && table_rows > 100'
+    db.run(SCHEMA)
+    with network(cluster.port, sent=requests) as upstream:
+        rules = f"rules: [{{id: large, when: '{when}', action: hold, message: Ask.}}]"
+        proxy = own_proxy(upstream=upstream, transactions="wrap", catalog_ttl=600, rules=rules)
+        assert trips((proxy, requests), db, "simple", [ADD]) == 1
+
+
 def test_the_recorder_adds_one(cluster, tmp_path):
     requests, ids = Requests(), itertools.count(1)
     with (

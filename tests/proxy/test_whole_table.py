@@ -205,3 +205,13 @@ def test_a_table_that_the_counters_cannot_see_is_an_unknown_count(agent, shop, p
     assert "unknown-rows" in rules(ticket) and counts(ticket) == {("public.staff", "delete"): (None, "measured")}
     agent.execute(sql)
     assert shop.value(LEFT) == 59
+
+
+@pytest.mark.parametrize("sql", ["DELETE FROM staff WHERE id = 1", "INSERT INTO staff VALUES (99, 0)"])
+@pytest.mark.parametrize(("size", "stopped"), [(50, {"large"}), (70, set())])
+def test_a_rule_about_size_that_only_estimate_can_ask_sees_a_keyed_write(shared_proxy, shop, sql, size, stopped):
+    when = f"size(stmt.operations) > 0 && table_rows > {size}"
+    proxy = shared_proxy(rules=f"rules: [{{id: large, when: '{when}', action: hold, message: Ask.}}]")
+    with proxy.connect(shop) as agent:
+        assert verdict(agent, transaction(sql)) == stopped
+    assert (shop.value(LEFT) == 60) == bool(stopped)

@@ -78,10 +78,13 @@ class Call:
     def is_like(self, other: "Call") -> bool:
         return bare(self.text) == bare(other.text) and self.bound[1:] == other.bound[1:]
 
-    def ran(self) -> int | None:
-        """Its transaction keeps it from here on, and has no use for its messages. Returns its last execution's rows."""
+    def ran(self) -> list[int | None]:
+        """Its transaction keeps it from here on, and has no use for its messages.
+
+        Returns the rows that the retry guard must hear of: its last execution's, after a 0 if another found none.
+        """
         self.rows, self.payload = self.payload.result.rows, _NOTHING
-        return self.rows
+        return [self.rows]
 
     def each(self) -> Iterable["Call"]:
         """One call for each execution."""
@@ -139,12 +142,12 @@ class RepeatedCall(Call):
         self.times, self._values, self._decode = len(values), values, decode
         self._rows: list[int | None] = [None] * len(values)
 
-    def ran(self) -> int | None:
+    def ran(self) -> list[int | None]:
         """From here on it stands only for the executions that succeeded, which may be none."""
         assert isinstance(self.payload, RepeatedPayload)
         self._reported(self.payload.rows())
         self.payload = _NOTHING
-        return self._rows[-1] if self._rows else None
+        return [0, *self._rows[-1:]] if 0 in self._rows[:-1] else self._rows[-1:]
 
     def _reported(self, rows: list[int | None]) -> None:
         self._rows, self._values, self.times = rows, self._values[: len(rows)], len(rows)

@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable
 from pginterlock.gates.call import Call, CallFailed
 from pginterlock.gates.decision import Approval, Decision
 from pginterlock.gates.outcome import Outcome
+from pginterlock.gates.plan import Plan
 from pginterlock.gates.transaction import Transaction
 from pginterlock.policy.verdict import Verdict
 from pginterlock.radius.backend import BackendError
@@ -59,6 +60,18 @@ class Outbox:
     def unsent(self) -> list[Call]:
         return [call for _, call, *_ in self.calls]
 
+    def may_be_widened_by(self, plan: Plan) -> bool:
+        """The retry guard must first hear how a write with more in its filter went. One row is no widening."""
+        if len(plan.filters) < 2 and (plan.most_rows or 0) < 2:
+            return False
+        return any(
+            earlier.table == later.table and not (earlier.columns or frozenset()) <= later.columns
+            for later in plan.filters
+            if later.columns is not None
+            for waiting in {call.plan for call in self.unsent}
+            for earlier in waiting.filters
+        )
+
     @property
     def full(self) -> bool:
         return self.size >= MOST_BYTES or len(self.calls) >= MOST_CALLS
@@ -93,11 +106,12 @@ class Outbox:
                 break
             result, sent = call.payload.result, call.times
             if part < succeeded or sent > 1:
-                rows = call.ran()
+                reported = call.ran()
                 if sent > 1:
                     outcome.count_allowed(min(call.times, sent - 1))  # the first was counted when it was judged
                 if call.times and call.plan.filters:
-                    outcome.wrote(call, rows or 0)
+                    for rows in reported:
+                        outcome.wrote(call, rows or 0)
                 if call.times and transaction:
                     transaction.ran(call, decision, approval.ticket is not None)
             if part == succeeded:

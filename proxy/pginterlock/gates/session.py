@@ -295,7 +295,7 @@ class GuardedSession:
                 and plan.control.action == "commit"
                 and bool(transaction and transaction.explicit)
             )
-        return self.passed_by_text(plan)
+        return self.passed_by_text(plan) and not self._outbox.may_be_widened_by(plan)
 
     async def _look_ahead(self, job: Job, call: Call) -> None:
         facts = call.plan.facts

@@ -199,9 +199,7 @@ class TextGate:
         most = [RowChange(bound.table, bound.operation, bound.rows) for bound in bounds or ()]
         most = most[:1] if is_upsert(facts) else most
         small = bounds is not None and not judge_changes(policy, *about, most).matches
-        # A list of keys may be most of a small table.
-        listed = (change for change in most if change.operation != "insert" and (change.rows or 0) > 1)
-        small = small and not any(policy.wants_size(*about[:2], change) for change in listed)
+        small = small and not any(_needs_size(policy, about, change) for change in most)
         may_be_large = bool(facts.writes) and not small and any(map(policy.uses, ("rows", *SIZES)))
 
         special = bool(changes_session or wants_cost or subject.masks or error) or facts.shows in _OWN_ANSWERS
@@ -250,6 +248,13 @@ class TextGate:
             watched=plain_ddl or runs_code or facts.effect in _DDL or escapes_read_only(facts, catalog),
             changes_session=changes_session,
         )
+
+
+def _needs_size(policy: Policy, about: tuple[str, str, Subject], change: RowChange) -> bool:
+    """A list of keys may be most of a small table. Other bounded writes can wait for Measure, if it has the rule."""
+    if change.operation != "insert" and (change.rows or 0) > 1:
+        return policy.wants_size(*about[:2], change)
+    return policy.wants_size_first(*about, change)
 
 
 def _turns_on_literals(facts: Facts) -> bool:

@@ -167,6 +167,11 @@ class Policy:
         """Whether some `table_rows` or `share` could make a rule match the change. Unknown rows are any number."""
         return bool(self._sized) and self._wants_size(agent, database, change)
 
+    def wants_size_first(self, agent: str, database: str, subject: Subject, change: Change) -> bool:
+        """The same, for the rules that Measure will not ask."""
+        values = values_with({**subject.values, **self._names(agent, database), "stmt.scans": False}, change)
+        return _could_match(self._sized_first, values)
+
     def is_bookkeeping(self, table: Name) -> bool:
         return self._bookkeeps(table)
 
@@ -213,6 +218,7 @@ class Policy:
         self._costly = [clause for clause in clauses["estimate"] if "cost" in clause.fields]
         self._wants_cost = lru_cache(CACHE_SIZE)(self._could_match_by_cost)
         self._sized = [clause for clause in (*clauses["estimate"], *clauses["measure"]) if clause.fields & SIZES]
+        self._sized_first = [each for each in self._sized if "measure" not in each.rule.gates_of(each.condition)]
         self._wants_size = lru_cache(CACHE_SIZE)(self._could_match_by_size)
         self.expires = min(ends, default=None)
 
