@@ -190,7 +190,7 @@ class MeasureGate:
 
     def wanted_sizes(self, found: Measured, transaction: Transaction) -> dict[str, int]:
         changes = (*found.uncovered, *(found.whole if transaction.spent else ()))
-        return sizes.wanted(self._rulebook, self._who, (c for c in changes if c.operation in OPERATIONS))
+        return sizes.wanted(self._rulebook, self._who, (c for c in changes if c.operation in OPERATIONS), measured=True)
 
     def with_known_sizes(self, found: Measured, transaction: Transaction) -> Measured | None:
         """With the sizes that Estimate found before the transaction wrote. None if a rule needs more than those."""

@@ -14,17 +14,19 @@ from pginterlock.radius.totals import by_reported_name
 Sizes = Mapping[str, Size | None]  # by table. None: it cannot be told.
 
 
-def may_want(rulebook: Rulebook, who: tuple[str, str], change: Change) -> bool:
+def may_want(rulebook: Rulebook, who: tuple[str, str], change: Change, *, measured: bool = False) -> bool:
     """A migration tool may rewrite all of its own table."""
     policy = rulebook.policy
-    return policy.wants_size(*who, change) and not policy.is_bookkeeping(split_name(change.table))
+    return policy.wants_size(*who, change, measured=measured) and not policy.is_bookkeeping(split_name(change.table))
 
 
-def wanted(rulebook: Rulebook, who: tuple[str, str], changes: Iterable[Change]) -> dict[str, int]:
+def wanted(
+    rulebook: Rulebook, who: tuple[str, str], changes: Iterable[Change], *, measured: bool = False
+) -> dict[str, int]:
     """The tables whose size could change the verdict, each with the most rows that are changed in it."""
     tables: dict[str, int] = {}
     for change in changes:
-        if change.rows and may_want(rulebook, who, change):
+        if change.rows and may_want(rulebook, who, change, measured=measured):
             tables[change.table] = max(change.rows, tables.get(change.table, 0))
     return tables
 

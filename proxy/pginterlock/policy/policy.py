@@ -163,9 +163,12 @@ class Policy:
         """Whether some cost could make a rule match the statement, so that a plan is worth asking for."""
         return "cost" in self._used and self._wants_cost(agent, database, subject)
 
-    def wants_size(self, agent: str, database: str, change: Change) -> bool:
-        """Whether some `table_rows` or `share` could make a rule match the change. Unknown rows are any number."""
-        return bool(self._sized) and self._wants_size(agent, database, change)
+    def wants_size(self, agent: str, database: str, change: Change, *, measured: bool = False) -> bool:
+        """Whether some `table_rows` or `share` could make a rule match the change. Unknown rows are any number.
+
+        `measured`: it has been made, so the rules that only Estimate asks are left out.
+        """
+        return bool(self._sized) and self._wants_size(agent, database, change, measured)
 
     def wants_size_first(self, agent: str, database: str, subject: Subject, change: Change) -> bool:
         """The same, for the rules that Measure will not ask."""
@@ -229,9 +232,10 @@ class Policy:
             del values["stmt.kind"], values["stmt.tables"]
         return _could_match(self._costly, values)
 
-    def _could_match_by_size(self, agent: str, database: str, change: Change) -> bool:
+    def _could_match_by_size(self, agent: str, database: str, change: Change, measured: bool) -> bool:
+        clauses = [each for each in self._sized if not (measured and each in self._sized_first)]
         values = values_with({**self._names(agent, database), "stmt.scans": False}, change)
-        return _could_match(self._sized, {**values, "rows": change.rows})
+        return _could_match(clauses, {**values, "rows": change.rows})
 
 
 def _could_match(clauses: Sequence[Clause], values: Values) -> bool:
