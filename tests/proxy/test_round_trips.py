@@ -90,15 +90,29 @@ def test_small_work(counted, db, style, calls, most, added):
     [
         ("NULL", [ADD], 1),
         ("NULL", ["BEGIN", ADD, "COMMIT"], 3),
+        ("NULL", ["BEGIN", "SELECT amount FROM items WHERE id = {}", ADD, "COMMIT"], 5),
         ("INSERT INTO loaded VALUES (NEW.id)", [ADD], 2),
     ],
-    ids=["autocommit", "begin", "auditing"],
+    ids=["autocommit", "begin", "after-a-read", "auditing"],
 )
 def test_a_table_with_a_trigger(counted, db, style, body, calls, most):
     db.run(f"""{SCHEMA};
         CREATE FUNCTION react() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN {body}; RETURN NEW; END';
         CREATE TRIGGER react BEFORE UPDATE ON items FOR EACH ROW EXECUTE FUNCTION react()""")
     assert trips(counted, db, style, calls) <= most
+    assert db.value("SELECT sum(amount) FROM items") == 3
+
+
+def test_a_function_that_writes(counted, db):
+    db.run(f"{SCHEMA}; CREATE FUNCTION add_one(int) RETURNS void LANGUAGE sql AS '{ADD.format('$1')}'")
+    assert trips(counted, db, "simple", ["SELECT add_one({})"]) <= 5
+    assert db.value("SELECT sum(amount) FROM items") == 3
+
+
+def test_a_partitioned_table_adds_one(counted, db):
+    db.run("""CREATE TABLE items (id int PRIMARY KEY, amount int) PARTITION BY RANGE (id);
+        CREATE TABLE rest PARTITION OF items DEFAULT; INSERT INTO items SELECT generate_series(1, 9), 0""")
+    assert trips(counted, db, "simple", [ADD]) <= 2
     assert db.value("SELECT sum(amount) FROM items") == 3
 
 
