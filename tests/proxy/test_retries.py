@@ -65,3 +65,14 @@ def test_a_miss_in_the_middle_of_an_executemany(wrapping, db, missed, stopped):
         rows = [(number, 99 if number == missed else number % 9) for number in range(1, 31)]
         agent.cursor().executemany(f"{SET} id = %s AND org = %s", rows)
         assert verdict(agent, f"{SET} org = 1") == stopped
+
+
+def test_an_executemany_that_widens_a_write_in_the_same_pipeline(wrapping, db):
+    db.run(SCHEMA)
+    listed = f"{SET} id IN (%s, %s)"
+    with wrapping.connect(db) as agent:
+        agent.cursor().executemany(listed, [(89, 90)] * 3)
+        with pytest.raises(psycopg.Error, match="widened-retry"), agent.pipeline():
+            agent.execute(f"{listed} AND org = 99", (1, 2))
+            agent.cursor().executemany(listed, [(number, number + 1) for number in range(1, 30, 2)] + [(40, 999)])
+    assert db.value("SELECT count(*) FROM accounts WHERE status = 'moved'") == 30

@@ -103,6 +103,13 @@ def test_a_table_with_a_trigger(counted, db, style, body, calls, most):
     assert db.value("SELECT sum(amount) FROM items") == 3
 
 
+def test_a_miss_does_not_slow_the_one_row_writes_after_it(counted, db):
+    db.run(SCHEMA)
+    with counted[0].connect(db) as agent:
+        assert agent.execute(f"{ADD.format(1)} AND amount = 9").rowcount == 0
+    assert trips(counted, db, "simple", [ADD]) == 1
+
+
 def test_a_function_that_writes(counted, db):
     db.run(f"{SCHEMA}; CREATE FUNCTION add_one(int) RETURNS void LANGUAGE sql AS '{ADD.format('$1')}'")
     assert trips(counted, db, "simple", ["SELECT add_one({})"]) <= 5

@@ -209,7 +209,12 @@ def test_a_table_that_the_counters_cannot_see_is_an_unknown_count(agent, shop, p
 
 @pytest.mark.parametrize("sql", ["DELETE FROM staff WHERE id = 1", "INSERT INTO staff VALUES (99, 0)"])
 @pytest.mark.parametrize(("size", "stopped"), [(50, {"large"}), (70, set())])
-def test_a_rule_about_size_that_only_estimate_can_ask_sees_a_keyed_write(shared_proxy, shop, sql, size, stopped):
+@pytest.mark.parametrize("partitioned", [False, True])
+def test_a_rule_that_only_estimate_can_ask_has_the_size(shared_proxy, shop, sql, size, stopped, partitioned):
+    if partitioned:
+        shop.run("""ALTER TABLE staff RENAME TO everyone;
+            CREATE TABLE staff (id int PRIMARY KEY, pay int) PARTITION BY RANGE (id);
+            ALTER TABLE staff ATTACH PARTITION everyone DEFAULT""")
     when = f"size(stmt.operations) > 0 && table_rows > {size}"
     proxy = shared_proxy(rules=f"rules: [{{id: large, when: '{when}', action: hold, message: Ask.}}]")
     with proxy.connect(shop) as agent:

@@ -58,6 +58,7 @@ class EstimateGate:
         verdict = self._judge(plan, decision)
         # A planner's guess alone must not trouble a person.
         doubtful = certain or loosened or verdict != plan.decision.verdict or _worth_counting(estimate)
+        doubtful = doubtful or self._lacks_a_size(plan, decision)
         if (doubtful or plan.predictable or plan.facts.may_scan) and plan.facts.effect is not Effect.READ:
             effects = await predicted(self._rulebook, self._queries, call) if plan.predictable else []
             effects += await predicted_scans(self._rulebook, self._principal, self._queries, call)
@@ -78,6 +79,11 @@ class EstimateGate:
             if relation and relation.kind == "r" and not (relation.relatives or relation.temporary)
             if sizes.may_want(self._rulebook, self._who, Change(str(relation.name), operation, None))
         ]
+
+    def _lacks_a_size(self, plan: Plan, decision: Decision) -> bool:
+        """Of a table that had no first look, for a rule that Measure will not ask."""
+        unsized = (change for change in _changes(plan, decision, OPERATIONS) if change.table not in decision.sizes)
+        return any(self._rulebook.policy.wants_size_first(*self._who, plan.subject, change) for change in unsized)
 
     async def _with_sizes(self, plan: Plan, decision: Decision) -> Decision:
         wanted = sizes.wanted(self._rulebook, self._who, _changes(plan, decision, OPERATIONS))

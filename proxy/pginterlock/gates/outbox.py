@@ -61,10 +61,8 @@ class Outbox:
         return [call for _, call, *_ in self.calls]
 
     def may_be_widened_by(self, plan: Plan) -> bool:
-        """The retry guard must first hear how a write with more in its filter went. One row is no widening."""
-        if len(plan.filters) < 2 and (plan.most_rows or 0) < 2:
-            return False
-        return any(
+        """The retry guard must first hear how a write with more in its filter went."""
+        return plan.may_widen and any(
             earlier.table == later.table and not (earlier.columns or frozenset()) <= later.columns
             for later in plan.filters
             if later.columns is not None

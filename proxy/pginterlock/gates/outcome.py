@@ -115,8 +115,8 @@ class Outcome:
     # ---- The retry guard
 
     def may_be_retry(self, plan: Plan) -> bool:
-        """False where `loosened` is sure to find nothing."""
-        for filter in plan.filters:
+        """False where `loosened` is sure to find nothing that matters."""
+        for filter in plan.filters if plan.may_widen else ():
             if filter.columns is not None and self._retry_guard.may_widen(self._account, self._database, filter):
                 return True
         return False

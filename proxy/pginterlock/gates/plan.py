@@ -80,6 +80,11 @@ class Plan:
         return is_upsert(self.facts)
 
     @property
+    def may_widen(self) -> bool:
+        """To the retry guard, one row is never wider than what came before."""
+        return self.most_rows != 1 or len(self.filters) > 1
+
+    @property
     def custom_settings(self) -> list[str]:
         """Those with a dot in their name that it may change, by itself or in a stored function."""
         every = (self.facts, *(body.facts for bodies in self.catalog.bodies.values() for body in bodies))

@@ -262,7 +262,7 @@ class GuardedSession:
 
     def passes_any_values(self, plan: Plan) -> bool:
         """Whether it is a write whose executions need not be judged one by one, and so may be a RepeatedCall."""
-        return plan.may_wait and not plan.plain and self.passed_by_text(plan) and self._backend.status != FAILED
+        return plan.may_wait and not plan.plain and self._may_join(plan) and self._backend.status != FAILED
 
     def passed_by_text(self, plan: Plan) -> bool:
         """No rule matched at Text, and Estimate has nothing to ask."""
@@ -295,6 +295,9 @@ class GuardedSession:
                 and plan.control.action == "commit"
                 and bool(transaction and transaction.explicit)
             )
+        return self._may_join(plan)
+
+    def _may_join(self, plan: Plan) -> bool:
         return self.passed_by_text(plan) and not self._outbox.may_be_widened_by(plan)
 
     async def _look_ahead(self, job: Job, call: Call) -> None:
