@@ -12,6 +12,7 @@ from pginterlock.gates.decision import Approval, Decision
 from pginterlock.gates.outcome import Outcome
 from pginterlock.gates.plan import Plan
 from pginterlock.gates.transaction import Transaction
+from pginterlock.holds.retry_guard import drops_a_column
 from pginterlock.policy.verdict import Verdict
 from pginterlock.radius.backend import BackendError
 from pginterlock.upstream import packet
@@ -62,12 +63,12 @@ class Outbox:
 
     def may_be_widened_by(self, plan: Plan) -> bool:
         """The retry guard must first hear how a write with more in its filter went."""
-        return plan.may_widen and any(
-            earlier.table == later.table and not (earlier.columns or frozenset()) <= later.columns
-            for later in plan.filters
-            if later.columns is not None
-            for waiting in {call.plan for call in self.unsent}
-            for earlier in waiting.filters
+        filters = [each for each in plan.filters if each.columns is not None] if plan.may_widen else []
+        if not filters:
+            return False
+        waiting = {earlier for call in self.unsent for earlier in call.plan.filters}
+        return any(
+            earlier.table == later.table and drops_a_column(later, earlier) for later in filters for earlier in waiting
         )
 
     @property

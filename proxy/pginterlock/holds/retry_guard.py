@@ -41,7 +41,7 @@ def _overlaps(retry: Filter, earlier: Filter) -> bool:
     return retry.sets is None or earlier.sets is None or bool(retry.sets & earlier.sets)
 
 
-def _drops_a_column(retry: Filter, earlier: Filter) -> bool:
+def drops_a_column(retry: Filter, earlier: Filter) -> bool:
     return bool((earlier.columns or frozenset()) - (retry.columns or frozenset()))
 
 
@@ -65,7 +65,7 @@ def _setting(columns: frozenset[str] | None) -> str:
 
 
 _NO_WRITE = (Filter("", None, 0, ""), 0.0, False)
-_TESTS = (("", _drops_a_column), (MISSED, _only_drops_columns))
+_TESTS = (("", drops_a_column), (MISSED, _only_drops_columns))
 
 
 class RetryGuard:

@@ -221,7 +221,8 @@ class Policy:
         self._costly = [clause for clause in clauses["estimate"] if "cost" in clause.fields]
         self._wants_cost = lru_cache(CACHE_SIZE)(self._could_match_by_cost)
         self._sized = [clause for clause in (*clauses["estimate"], *clauses["measure"]) if clause.fields & SIZES]
-        self._sized_first = [each for each in self._sized if "measure" not in each.rule.gates_of(each.condition)]
+        self._sized_at_measure = [clause for clause in clauses["measure"] if clause.fields & SIZES]
+        self._sized_first = [clause for clause in self._sized if clause not in self._sized_at_measure]
         self._wants_size = lru_cache(CACHE_SIZE)(self._could_match_by_size)
         self.expires = min(ends, default=None)
 
@@ -233,7 +234,7 @@ class Policy:
         return _could_match(self._costly, values)
 
     def _could_match_by_size(self, agent: str, database: str, change: Change, measured: bool) -> bool:
-        clauses = [each for each in self._sized if not (measured and each in self._sized_first)]
+        clauses = self._sized_at_measure if measured else self._sized
         values = values_with({**self._names(agent, database), "stmt.scans": False}, change)
         return _could_match(clauses, {**values, "rows": change.rows})
 
